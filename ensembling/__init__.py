@@ -1,0 +1,1 @@
+"""Predictions in, blend out. Nothing here imports Ray, the trainables or the driver."""

@@ -1,0 +1,42 @@
+"""What the driver knows of a trial. These records are the truth; Optuna and MLflow follow them."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+State = Literal["unfinished", "complete", "pruned", "failed"]
+
+
+class FoldRecord(BaseModel):
+    score: float
+    units: list[str]
+    """The keys of the fold's stages, in order. The last one's predictions are the fold's."""
+    seconds: float
+    curves: dict[str, list[float]]
+
+
+class TrialRecord(BaseModel):
+    number: int
+    space: str
+    """The entry under `families` in the spec that it was drawn from."""
+    family: str
+    choices: dict[str, Any]
+    """What the sampler chose, by dotted name."""
+    settings: dict[str, Any]
+    """Every setting of the family, as asked for."""
+    resolved: dict[str, Any] | None = None
+    """The settings as trained, with each `auto` replaced. None until a worker has timed them."""
+    is_default: bool = False
+    state: State = "unfinished"
+    folds: list[FoldRecord] = Field(default_factory=list)
+    score: float | None = None
+    """Over all out-of-fold rows, once the trial is complete."""
+    error: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.space}-{self.number:03d}"
+
+    @property
+    def seconds(self) -> float:
+        return sum(fold.seconds for fold in self.folds)
