@@ -10,8 +10,8 @@ from pydantic import BaseModel
 from ensembling.errors import InputError
 from ensembling.storage import write_text
 from ensembling.table import Problem
-from platform.problem_files import read_problem
 from platform.records import TrialRecord
+from trainables.data.problem_files import read_problem
 
 FORMAT = 1
 
@@ -37,6 +37,7 @@ class Workspace:
         self.manifest_file = self.root / "workspace.json"
         self.data = self.root / "data"
         self.units = self.root / "units"
+        self.pretrained = self.root / "pretrained"
         self.logs = self.root / "logs"
         self.model = self.root / "model"
 

@@ -1,0 +1,1 @@
+"""What a worker does: data, transforms, model families, the training loop, saved models."""
