@@ -1,0 +1,114 @@
+"""What every blender shares: it fits a `Formula` to a `Sample`, and the formula predicts."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ensembling.inputs import Scale
+from ensembling.metrics.base import Floats, Metric
+from ensembling.table import Task, Truth
+
+if TYPE_CHECKING:
+    from ensembling.options import BlendOptions
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The rows that a blender may learn from. It is given no others."""
+
+    task: Task
+    metric: Metric
+    truth: Truth
+    stack: Floats
+    """(members, rows, columns), on `scale`."""
+    scale: Scale
+    options: "BlendOptions"
+
+    @property
+    def n_members(self) -> int:
+        return len(self.stack)
+
+    @property
+    def fits_thresholds(self) -> bool:
+        return self.metric.fits_thresholds and self.options.thresholds == "fitted"
+
+    def rows(self, mask: NDArray[np.bool_]) -> "Sample":
+        # The ids are never read here, and copying Python objects would hold the GIL.
+        nameless: Any = np.empty(len(mask), np.bool_)
+        truth = replace(self.truth, ids=nameless).take(mask)
+        return replace(self, truth=truth, stack=self.stack.compress(mask, axis=1))
+
+    def members(self, positions: Sequence[int]) -> "Sample":
+        if list(positions) == list(range(self.n_members)):
+            return self
+        return replace(self, stack=self.stack[list(positions)])
+
+
+@dataclass(frozen=True)
+class Formula:
+    """Combines the members' scores for one row and column, in the same way for every column.
+
+    With `x` those scores, it gives `weights @ x + bias`. With `z = (x - centre) / spread`, it adds
+    `z @ pairs @ z` and `output @ tanh(hidden @ z + hidden_bias)` where it has those terms.
+    """
+
+    weights: Floats
+    bias: Floats | None = None
+    centre: Floats | None = None
+    spread: Floats | None = None
+    pairs: Floats | None = None
+    hidden: Floats | None = None
+    hidden_bias: Floats | None = None
+    output: Floats | None = None
+
+    @property
+    def is_linear(self) -> bool:
+        return self.centre is None
+
+    def predict(self, stack: Floats) -> Floats:
+        """From (members, rows, columns) to (rows, columns)."""
+        blended = weighted_sum(self.weights, stack)
+        if self.bias is not None:
+            blended += self.bias
+        if self.centre is not None and self.spread is not None:
+            standard = standardise(stack, self.centre, self.spread)
+            if self.pairs is not None:
+                blended += (standard * weighted_sum(self.pairs, standard)).sum(axis=0)
+            if self.hidden is not None and self.hidden_bias is not None and self.output is not None:
+                units = weighted_sum(self.hidden, standard) + self.hidden_bias[:, None, None]
+                blended += weighted_sum(self.output, np.tanh(units))
+        return blended
+
+
+@dataclass(frozen=True)
+class Blender:
+    fit: Callable[[Sample], Formula]
+    prefers: Scale = "probabilities"
+    """Its scale for probabilities under `inputs: auto`, except that AUC always takes logits."""
+    max_members: int | None = None
+    """Its own cap, where its cost grows quickly, when the user sets none."""
+
+
+def weighted_sum(weights: Floats, stack: Floats) -> Floats:
+    """(..., members) with (members, rows, columns), in one product at the stack's precision."""
+    flat = weights.astype(stack.dtype) @ stack.reshape(len(stack), -1)
+    return flat.reshape(*weights.shape[:-1], *stack.shape[1:])
+
+
+def standardise(stack: Floats, centre: Floats, spread: Floats) -> Floats:
+    shifted = stack - centre.astype(stack.dtype)[:, None, None]
+    return np.asarray(shifted / spread.astype(stack.dtype)[:, None, None])
+
+
+def centre_and_spread(stack: Floats) -> tuple[Floats, Floats]:
+    spread = np.array([one.std(dtype=np.float64) for one in stack])
+    return stack.mean(axis=(1, 2), dtype=np.float64), np.where(spread > 0, spread, 1.0)
+
+
+def total_weight(weights: Floats) -> float:
+    """What to divide by to make weights sum to one, without ever turning the blend over."""
+    total, size = float(weights.sum()), float(np.abs(weights).sum())
+    return total if total > 0.05 * size else size or 1.0

@@ -1,0 +1,66 @@
+"""The metric as a loss over many candidate blends at once, for blenders that search."""
+
+import numpy as np
+
+from ensembling.blenders.base import Sample, weighted_sum
+from ensembling.inputs import to_probabilities
+from ensembling.metrics.base import Floats
+from ensembling.thresholds import fit_thresholds
+
+_CACHED_VALUES = 2**18
+_PRODUCT_VALUES = 2**26
+
+
+class Objective:
+    """`averages_only` promises weights that are not negative and sum to one."""
+
+    def __init__(self, sample: Sample, *, averages_only: bool) -> None:
+        self._metric, self._scale = sample.metric, sample.scale
+        self._task, truth, self.stack = sample.task, sample.truth, sample.stack
+        self._thresholds = None
+        if sample.fits_thresholds:
+            # Refitting them for every candidate would cost a hundred times more for little.
+            plain = self._scores(self.stack.mean(axis=0))
+            self._thresholds = fit_thresholds(self._metric, self._task, truth, plain)
+        elif averages_only and sample.scale == "probabilities":
+            self._task, truth, self.stack = self._metric.shortcut(self._task, truth, self.stack)
+        self._search = self._metric.searcher(self._task, truth)
+
+    def of_blends(self, blends: Floats) -> Floats:
+        """The losses of (candidates, rows, columns). An undefined score is the worst."""
+        answers = self._metric.answers(self._task, self._scores(blends), self._thresholds)
+        losses = -self._metric.sign * self._search(answers)
+        return np.where(np.isnan(losses), np.inf, losses)
+
+    def of_weights(self, weights: Floats) -> Floats:
+        """The losses of (candidates, members). One product reads the members once for many."""
+        losses = []
+        for some in self._batches(len(weights), _PRODUCT_VALUES):
+            blends = weighted_sum(weights[some], self.stack)
+            losses += [self.of_blends(blends[few]) for few in self._batches(len(blends))]
+        return np.concatenate(losses)
+
+    def of_additions(self, total: Floats, n_picked: int) -> Floats:
+        """The loss of adding each member to an average whose sum so far is `total`."""
+        losses = []
+        for few in self._batches(len(self.stack)):
+            blends = self.stack[few] + total
+            blends *= 1 / (n_picked + 1)
+            losses.append(self.of_blends(blends))
+        return np.concatenate(losses)
+
+    def _batches(self, n_candidates: int, n_values: int = _CACHED_VALUES) -> list[slice]:
+        size = max(1, n_values // self.stack[0].size)
+        return [slice(start, start + size) for start in range(0, n_candidates, size)]
+
+    def _scores(self, blends: Floats) -> Floats:
+        if self._scale != "logits":
+            return blends
+        if self._metric.judges != "order":
+            return to_probabilities(self._task, blends)
+        if self._task.kind != "multiclass":
+            return blends
+        # Log-probabilities have the same order, and spread more evenly over the AUC's bins.
+        shifted = blends - blends.max(axis=-1, keepdims=True)
+        shifted -= np.log(np.exp(np.maximum(shifted, -60)).sum(axis=-1, keepdims=True))
+        return np.asarray(shifted)
