@@ -51,7 +51,7 @@ def read_table(path: Path) -> pd.DataFrame:
     names = [name or f"{UNNAMED}{position}" for position, name in enumerate(cells.iloc[0])]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{path} has more than one column named {some_of(repeated)}.")
-    return cells.iloc[1:].set_axis(names, axis=1)
+    return pd.DataFrame(cells.iloc[1:].set_axis(names, axis=1))
 
 
 def read_numeric_table(path: Path, text_columns: Iterable[str]) -> pd.DataFrame:

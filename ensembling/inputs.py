@@ -44,6 +44,8 @@ class Inputs:
             elif self.scale == "ranks":
                 for column, quantiles in enumerate(learned):
                     out[:, column] = _ranks(scores[:, column], quantiles)
+            elif task.kind == "multiclass":
+                out[:] = scores / np.maximum(scores.sum(axis=1, keepdims=True), _LOWEST_FLOOR)
             else:
                 out[:] = scores
         return stack
@@ -70,9 +72,10 @@ def _floor(probabilities: Scores) -> float:
 
     A forest's zero means "none of the trees", and must not outvote every other member.
     """
-    if probabilities.min() > 0:
+    if probabilities.min() > 0 and probabilities.max() < 1:
         return _LOWEST_FLOOR
-    smallest = probabilities.min(where=probabilities > 0, initial=1)
+    doubts = np.minimum(probabilities, 1 - probabilities)
+    smallest = doubts.min(where=doubts > 0, initial=1)
     return float(np.clip(smallest / 2, _LOWEST_FLOOR, _HIGHEST_FLOOR))
 
 

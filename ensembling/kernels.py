@@ -1,4 +1,4 @@
-"""The few loops that NumPy cannot express. They release the GIL and are compiled once, on first use.
+"""The few loops that NumPy cannot express. They release the GIL, and are compiled on first use.
 
 Import this module inside the function that needs it: Numba is slow to load.
 """

@@ -51,7 +51,7 @@ def encode_as(
         return numbers(frame, columns[0], path)
     if task.kind == "multilabel":
         return np.stack([_flags(frame, column, path) for column in columns], axis=1)
-    cells = _filled(frame, columns[0], path)
+    cells = filled_cells(frame, columns[0], path)
     codes = {text: class_position(task, text) for text in cells.unique()}
     for text, code in codes.items():
         if code is None:
@@ -98,7 +98,7 @@ def _stretch(values: Scores, source: NDArray[Any], target: NDArray[Any]) -> Scor
 def _task_with_classes(
     frame: pd.DataFrame, column: str, path: Path | str, kind: TaskKind | None, ordered: bool
 ) -> Task:
-    found = list(_filled(frame, column, path).unique())
+    found = list(filled_cells(frame, column, path).unique())
     is_numeric = not any(math.isnan(_number(text)) for text in found)
     classes = tuple(sorted(found, key=_number if is_numeric else _natural_key))
     where = f"Column {column!r} of {path}"
@@ -123,7 +123,7 @@ def _task_with_classes(
     return Task(kind, column, classes)
 
 
-def _filled(frame: pd.DataFrame, column: str, path: Path | str) -> "pd.Series[str]":
+def filled_cells(frame: pd.DataFrame, column: str, path: Path | str) -> "pd.Series[str]":
     cells = frame[column].astype(str).fillna("")
     if len(blank := cells.index[cells == ""]):
         others = f" So are those of rows {some_of(list(blank[1:]))}." if len(blank) > 1 else ""
@@ -132,14 +132,14 @@ def _filled(frame: pd.DataFrame, column: str, path: Path | str) -> "pd.Series[st
 
 
 def _flags(frame: pd.DataFrame, column: str, path: Path | str) -> NDArray[np.int64]:
-    cells = _filled(frame, column, path)
+    cells = filled_cells(frame, column, path)
     flags = cells.str.casefold().map(_FLAGS)
     if len(bad := cells[flags.isna()]):
         raise InputError(
             f"{place(frame, bad.index[0], path)}: the label column {column!r} needs 0 or 1"
             f" but has {bad.iloc[0]!r}."
         )
-    return flags.to_numpy(np.int64)
+    return np.asarray(flags, np.int64)
 
 
 def _number(text: str) -> float:

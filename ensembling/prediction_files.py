@@ -30,7 +30,7 @@ def ids_of(problem: Problem, part: Part) -> Ids | None:
 
 def scores_frame(task: Task, id_column: str, ids: Ids, scores: Scores) -> pd.DataFrame:
     frame = pd.DataFrame(to_levels(task, scores), columns=list(task.columns))
-    frame.insert(0, own_name(id_column, task), pd.array(ids, dtype="str"))
+    frame.insert(0, own_name(id_column, task), pd.Series(ids, dtype="str"))
     return frame
 
 

@@ -41,11 +41,11 @@ def _cuts(metric: Metric, task: Task, truth: Truth, scores: Floats) -> Floats:
     # Rows with one label between two neighbouring places always go together: count them as one.
     n_classes = len(cuts) + 1
     cells = np.searchsorted(grid, scores) * n_classes + truth.labels.ravel()
-    weights = np.bincount(cells, row_weights(truth))
+    weights = np.bincount(cells, row_weights(truth)).astype(np.float64)
     filled = np.flatnonzero(weights)
     bins, labels = np.divmod(filled, n_classes)
     shape = (-1, *truth.labels.shape[1:])
-    merged = Truth(filled.astype(object), labels.reshape(shape), weights=weights[filled] * 1.0)
+    merged = Truth(filled.astype(object), labels.reshape(shape), weights=weights[filled])
 
     def quality(places: list[int]) -> float:
         answers = np.searchsorted(places, bins).reshape(shape)
@@ -57,9 +57,9 @@ def _cuts(metric: Metric, task: Task, truth: Truth, scores: Floats) -> Floats:
         before = list(places)
         for cut in range(len(places)):
             bounds = [0, *places, len(grid) - 1]
-            tried = np.arange(bounds[cut], bounds[cut + 2] + 1)
+            tried = range(bounds[cut], bounds[cut + 2] + 1)
             found = np.array([quality([*places[:cut], at, *places[cut + 1 :]]) for at in tried])
-            best = tried[found == found.max()]
+            best = np.array(tried)[found == found.max()]
             if places[cut] not in best:
                 places[cut] = int(best[len(best) // 2])
         if places == before:

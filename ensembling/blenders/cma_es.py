@@ -12,8 +12,7 @@ _SIGMA = 0.5
 
 
 def fit_cma_es(sample: Sample) -> Formula:
-    weights = search_weights(sample, sample.n_members)
-    return Formula(weights)
+    return Formula(search_weights(sample, sample.n_members))
 
 
 def search_weights(sample: Sample, n_members: int, n_evaluations: int | None = None) -> Floats:
@@ -25,7 +24,7 @@ def search_weights(sample: Sample, n_members: int, n_evaluations: int | None = N
     def weights_at(points: Floats) -> Floats:
         if sum_is_free:
             return points / n_members
-        return points / np.array([[total_weight(point[:n_members])] for point in points])
+        return np.array([point / total_weight(point[:n_members]) for point in points])
 
     best = minimise(
         lambda points: objective.of_weights(weights_at(points)),

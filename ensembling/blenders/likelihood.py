@@ -18,7 +18,7 @@ class Likelihood:
         labels = sample.truth.labels
         targets = labels[:, None] if sample.scale == "values" else indicators(sample.task, labels)
         self._targets = targets.astype(sample.stack.dtype)
-        weights = row_weights(sample.truth)
+        weights: Floats = row_weights(sample.truth)
         weights = weights / (weights.mean() or 1.0)
         if not self._on_logits:
             variance = min(np.square(one - self._targets).mean() for one in sample.stack)

@@ -1,0 +1,63 @@
+"""The members on offer to a blend, stacked once on each scale that its blenders need."""
+
+from collections.abc import Sequence
+
+from ensembling.blenders import BLENDERS
+from ensembling.blenders.base import Sample
+from ensembling.errors import InputError
+from ensembling.inputs import Inputs, Scale
+from ensembling.metrics import METRICS
+from ensembling.options import BlendOptions
+from ensembling.table import Member, Problem
+
+
+class Pool:
+    """It holds the training labels only: those of the holdout and test rows never get here."""
+
+    def __init__(self, problem: Problem, members: Sequence[Member], options: BlendOptions) -> None:
+        self.task, self.truth = problem.task, problem.train
+        self.metric = METRICS[problem.metric]
+        self.members, self.options = members, options
+        self._unbounded = [one.name for one in members if one.oof.min() < 0 or one.oof.max() > 1]
+        self._prepared: dict[Scale, tuple[Inputs, Sample]] = {}
+
+    def sample(self, method: str) -> Sample:
+        return self._prepare(method)[1]
+
+    def inputs(self, method: str) -> Inputs:
+        return self._prepare(method)[0]
+
+    def _prepare(self, method: str) -> tuple[Inputs, Sample]:
+        scale = self._scale(method)
+        if scale not in self._prepared:
+            scores = [member.oof for member in self.members]
+            inputs = Inputs.fit(scale, scores)
+            stack = inputs.stack(self.task, scores)
+            sample = Sample(self.task, self.metric, self.truth, stack, scale, self.options)
+            self._prepared[scale] = inputs, sample
+        return self._prepared[scale]
+
+    def _scale(self, method: str) -> Scale:
+        asked, by_order = self.options.inputs, self.metric.judges == "order"
+        if self.task.kind in ("ordinal", "regression"):
+            if asked != "auto":
+                raise InputError(
+                    f"The members of this {self.task.kind} task predict values, which cannot be"
+                    f" blended as {asked}. Leave `inputs` at auto."
+                )
+            return "values"
+        if asked == "ranks" and not by_order:
+            raise InputError(
+                f"Ranks keep only the order of the rows, which suits auc but not"
+                f" {self.metric.name}. Use logits or probabilities."
+            )
+        if self._unbounded and not (by_order and asked in ("auto", "ranks")):
+            raise InputError(
+                f"{self._unbounded[0]} has scores outside 0 to 1, so they are not probabilities."
+                " Such scores can only be blended for auc, as ranks."
+            )
+        if asked != "auto":
+            return asked
+        if by_order:
+            return "ranks" if self._unbounded else "logits"
+        return BLENDERS[method].prefers

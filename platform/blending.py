@@ -1,0 +1,101 @@
+"""`unshaken.blend`: from a search, MLflow runs or prediction files to a submission and a report."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ensembling.errors import InputError
+from ensembling.options import parse_options
+from ensembling.outcome import blend_members
+from ensembling.outputs import MODEL, BlendResult, write_outputs
+from ensembling.storage import atomically
+from ensembling.target_table import Columns
+from platform import blend_sources
+from platform.blend_logging import log_blend
+from platform.workspace import Workspace, count_states
+
+Location = str | Path
+
+
+def blend(
+    out: Location,
+    *,
+    members: str | Sequence[str] | None = None,
+    method: str | None = None,
+    oof: Location | None = None,
+    target: Location | None = None,
+    metric: str | None = None,
+    test: Location | None = None,
+    sample_submission: Location | None = None,
+    with_searches: Location | Sequence[Location] | None = None,
+    experiments: str | Sequence[str] | None = None,
+    tracking_uri: str | None = None,
+    id_column: str | None = None,
+    label: str | Sequence[str] | None = None,
+    fold: str | None = None,
+    group: str | None = None,
+    weight: str | None = None,
+    **options: object,
+) -> BlendResult:
+    """Blends members, writes the results in `out`, and returns their summary.
+
+    The members are one of:
+
+    - the finished trials of the search in `out`, and the user's own members logged to it;
+    - the files in the folder `oof`, with the labels in `target`;
+    - the runs of `experiments` at `tracking_uri`, with the labels in `target`.
+
+    `with_searches` and `experiments` add other searches' runs to a search's own. `members` narrows
+    the choice by name, pattern, tag, MLflow filter or compare URL. `id_column`, `label`, `fold`,
+    `group` and `weight` name columns of `target`. `options` are the fields of `BlendOptions`.
+
+    >>> blend("out", oof="predictions", target="train.csv", metric="auc").score  # doctest: +SKIP
+    """
+    given = {k: v for k, v in {**options, "method": method}.items() if v is not None}
+    request = blend_sources.Request(
+        out=Path(out),
+        members=_texts(members),
+        oof=_path(oof),
+        test=_path(test),
+        target=_path(target),
+        sample_submission=_path(sample_submission),
+        metric=metric,
+        columns=Columns(id_column, _texts(label), fold, group, weight),
+        searches=[Path(folder) for folder in _texts(with_searches)],
+        experiments=_texts(experiments),
+        tracking_uri=tracking_uri,
+    )
+    workspace = None if oof or target else Workspace(request.out)
+    settings = parse_options({**(workspace.manifest.blend if workspace else {}), **given})
+    if workspace:
+        source = blend_sources.from_search(workspace, request, settings)
+    else:
+        source = blend_sources.from_target(request, settings)
+    outcome = blend_members(source.problem, source.members, settings)
+    trials = count_states(workspace.trials()) if workspace else None
+    result = BlendResult.of(outcome, request.out, trials)
+
+    used = [member for member in outcome.members if member.name in outcome.blend.members]
+    if workspace and (note := source.note_on_weights(used)):
+        result = replace(result, notes=[*result.notes, note])
+    try:
+        write_outputs(outcome, result)
+        with atomically(request.out / MODEL) as folder:
+            outcome.blend.save(folder)
+            if workspace:
+                from platform.export import export_members
+
+                export_members(workspace, folder, used)
+    except OSError as error:
+        raise InputError(f"Cannot write the blend to {out}: {error}") from error
+    if source.store:
+        log_blend(source.store, workspace, result, settings, source.links(used))
+    return result
+
+
+def _path(location: Location | None) -> Path | None:
+    return None if location is None else Path(location)
+
+
+def _texts(given: Location | Sequence[Location] | None) -> list[str]:
+    return [str(one) for one in ([given] if isinstance(given, str | Path) else given or ())]
