@@ -29,6 +29,7 @@ class Aligned:
     folds: NDArray[np.int64] | None
     by_position: bool
     """The file had no ids, so its rows were taken in order."""
+    reordered: bool
 
 
 def text_columns(problem: Problem) -> list[str]:
@@ -45,8 +46,9 @@ def align(
     task = problem.task
     frame = given if isinstance(given, pd.DataFrame) else _array_frame(given, source, task)
     id_column = find_id_column(frame, problem, rows)
-    if id_column is not None:
-        frame = frame.iloc[rows.find(frame, id_column, source)]
+    positions = None if id_column is None else rows.find(frame, id_column, source)
+    if positions is not None:
+        frame = frame.iloc[positions]
     elif len(frame) != len(rows):
         raise InputError(
             f"{source} has {len(frame)} rows and no {problem.id_column!r} column, but"
@@ -75,7 +77,7 @@ def align(
         filter(None, (match_name(others, own_name(n, task)) for n in FOLD_NAMES)), ""
     )
     folds = pd.factorize(frame[fold_column])[0].astype(np.int64) if fold_column else None
-    return Aligned(scores, folds, id_column is None)
+    return Aligned(scores, folds, id_column is None, positions is not None)
 
 
 def find_id_column(frame: pd.DataFrame, problem: Problem, rows: Rows | None = None) -> str | None:

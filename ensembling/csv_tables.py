@@ -75,10 +75,8 @@ def read_numeric_table(path: Path, text_columns: Iterable[str]) -> pd.DataFrame:
     except pa.ArrowInvalid:
         return read_table(path)
     frame: pd.DataFrame = table.to_pandas()
-    for name in names:
-        if fold_name(name) in text:
-            frame[name] = frame[name].str.strip()
-    if frame.empty or (frame[names[0]] == "").any():
+    needs_care = (frame[n].str.contains(r"^\s|\s$|^$") for n in names if fold_name(n) in text)
+    if frame.empty or any(cells.any() for cells in needs_care):
         return read_table(path)
     return frame.set_axis(pd.RangeIndex(n_skipped + 2, n_skipped + 2 + len(frame)))
 

@@ -32,6 +32,8 @@ class Gathering:
         self._problem, self._check_folds, self._folds_origin = problem, check_folds, origin
         self._members: list[Member] = []
         self._by_position: list[str] = []
+        self._test_order_is_given, self._test_orders_differ = problem.test_ids is not None, False
+        self._test_without_ids: str | None = None
         origins = {"oof": origin, "test": test_origin or f"the test rows of {origin}"}
         self._rows = {
             part: Rows(ids, origins.get(part, f"the holdout of {origin}"))
@@ -73,6 +75,14 @@ class Gathering:
         )
         if aligned.by_position:
             self._by_position.append(source)
+        if part == "test" and not self._test_order_is_given:
+            self._test_orders_differ |= aligned.reordered
+            self._test_without_ids = source if aligned.by_position else self._test_without_ids
+            if self._test_without_ids and self._test_orders_differ:
+                raise InputError(
+                    f"{self._test_without_ids} has no ids, and the other test files list theirs in"
+                    " different orders. Add the ids, or give its order with --sample-submission."
+                )
         if part == "oof" and aligned.folds is not None:
             if truth.folds is None:
                 self._problem = replace(self._problem, train=replace(truth, folds=aligned.folds))

@@ -62,7 +62,8 @@ def to_probabilities(task: Task, logits: Floats) -> Floats:
     if task.kind != "multiclass":
         return np.asarray(1 / (1 + np.exp(-np.maximum(logits, -80))))
     # The floor keeps single precision clear of subnormal numbers, which are slow.
-    powers = np.exp(np.maximum(logits - logits.max(axis=-1, keepdims=True), -60))
+    powers = logits - logits.max(axis=-1, keepdims=True)
+    np.exp(np.maximum(powers, -60, out=powers), out=powers)
     powers /= powers.sum(axis=-1, keepdims=True)
     return np.asarray(powers)
 

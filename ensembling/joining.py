@@ -51,13 +51,16 @@ class Rows:
     def are(self, cells: "pd.Series[Any]") -> bool:
         return self._positions(_arrow(cells)) is not None
 
-    def find(self, frame: pd.DataFrame, column: str, source: Path | str) -> NDArray[Any] | slice:
-        """Where each row is in `frame`, which must have them all, once each, and no others."""
+    def find(self, frame: pd.DataFrame, column: str, source: Path | str) -> NDArray[Any] | None:
+        """Where each row is in `frame`, or None if they are in order already.
+
+        The frame must have them all, once each, and no others.
+        """
         found = _arrow(frame[column])
         if found.equals(self._ids):
-            return slice(None)
+            return None
         if (positions := self._positions(found)) is not None:
-            return positions
+            return positions if (np.diff(positions) < 0).any() else None
         wanted, given = pd.Index(self._ids.to_pylist()), pd.Index(unique_ids(frame, column, source))
         missing, extra = wanted[~wanted.isin(given)], ~given.isin(wanted)
         faults = []

@@ -8,17 +8,35 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 F = TypeVar("F", bound=Callable[..., None])
 
 _BLOCK = 2048
+_AHEAD = 16
 
 
 def _compiled(function: F) -> F:
     options = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
     return cast(F, cast(Any, numba.njit)(**options)(function))
+
+
+def _typed_prefetch(_: Any, address: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> None:
+        pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
+        signature = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], signature)
+        to_read, keep_near, data = number(0), number(3), number(1)
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), to_read, keep_near, data])
+
+    return numba.void(address), generate
+
+
+_prefetch: Any = intrinsic(_typed_prefetch)
+"""Asks the processor to start loading an address, without waiting for it."""
 
 
 @_compiled
@@ -68,7 +86,12 @@ def walk_counted_rows(rows: Array, steps: Array, weights: Array, counts: Array, 
     """The exact AUC of every draw side by side, along one walk from `metrics.auc`."""
     n_draws = counts.shape[1]
     below, positives, area = np.zeros(n_draws), np.zeros(n_draws), np.zeros(n_draws)
+    start, stride = np.int64(counts.ctypes.data), counts.strides[0]
     for at in range(len(rows)):
+        # The walk jumps about in memory, and waiting for each row would take most of the time.
+        coming = start + stride * rows[min(at + _AHEAD, len(rows) - 1)]
+        _prefetch(coming)
+        _prefetch(coming + stride - 1)
         row = rows[at]
         weight = weights[row] if len(weights) else 1.0
         if steps[at] == 0:

@@ -8,7 +8,7 @@ from ensembling.metrics.base import Floats, Metric, decide, default_thresholds, 
 from ensembling.table import Scores, Task, Truth
 
 _N_CUTS = 200
-_N_SWEEPS = 4
+_N_SWEEPS = 10
 
 
 def fit_thresholds(metric: Metric, task: Task, truth: Truth, scores: Scores) -> Floats:
@@ -38,30 +38,28 @@ def _cuts(metric: Metric, task: Task, truth: Truth, scores: Floats) -> Floats:
     spots = np.quantile(scores, np.linspace(0, 1, _N_CUTS // 2))
     grid = np.unique([*spots, *np.linspace(scores.min(), scores.max(), _N_CUTS // 2), *cuts])
 
-    # Rows with one label between two neighbouring places always go together: count them as one.
-    n_classes = len(cuts) + 1
-    cells = np.searchsorted(grid, scores) * n_classes + truth.labels.ravel()
-    weights = np.bincount(cells, row_weights(truth)).astype(np.float64)
-    filled = np.flatnonzero(weights)
-    bins, labels = np.divmod(filled, n_classes)
-    shape = (-1, *truth.labels.shape[1:])
-    merged = Truth(filled.astype(object), labels.reshape(shape), weights=weights[filled])
+    n_classes, n_bins = len(cuts) + 1, len(grid) + 1
+    cells = truth.labels.ravel() * n_bins + np.searchsorted(grid, scores)
+    histogram = np.bincount(cells, row_weights(truth), n_classes * n_bins).reshape(n_classes, -1)
+    up_to = np.pad(histogram.cumsum(axis=1, dtype=np.float64), ((0, 0), (1, 0)))
 
-    def quality(places: list[int]) -> float:
-        answers = np.searchsorted(places, bins).reshape(shape)
-        score = metric.sign * metric.tally(task, merged, answers).score()
-        return -np.inf if np.isnan(score) else score
+    # With one row for each cell of the confusion matrix, a set of cuts is just a resampling.
+    true, given = np.indices((n_classes, n_classes)).reshape(2, -1, *truth.labels.shape[1:])
+    confusion = metric.tally(task, Truth(np.arange(len(true)).astype(object), true), given)
 
-    places = [int(place) for place in np.searchsorted(grid, cuts)]
-    for _ in range(_N_SWEEPS if len(cuts) > 1 else 1):
-        before = list(places)
-        for cut in range(len(places)):
-            bounds = [0, *places, len(grid) - 1]
-            tried = range(bounds[cut], bounds[cut + 2] + 1)
-            found = np.array([quality([*places[:cut], at, *places[cut + 1 :]]) for at in tried])
-            best = np.array(tried)[found == found.max()]
+    places = np.array([-1, *np.searchsorted(grid, cuts), len(grid)])
+    for _ in range(_N_SWEEPS):
+        before = places.copy()
+        for cut in range(1, n_classes):
+            options = np.arange(max(places[cut - 1], 0), min(places[cut + 1] + 1, len(grid)))
+            tried = np.tile(places[:, None], len(options))
+            tried[cut] = options
+            amounts = np.diff(up_to[:, tried + 1], axis=1).reshape(n_classes**2, -1)
+            found = metric.sign * confusion.resampled(np.ascontiguousarray(amounts))
+            found = np.nan_to_num(found, nan=-np.inf)
+            best = options[found >= found.max() - 1e-12]
             if places[cut] not in best:
-                places[cut] = int(best[len(best) // 2])
-        if places == before:
+                places[cut] = best[len(best) // 2]
+        if (places == before).all():
             break
-    return np.asarray(grid[places])
+    return np.asarray(grid[places[1:-1]])

@@ -10,7 +10,8 @@ _SUM_PRECISION = 4.0
 _BIAS_PRECISION = 16.0
 _MOST_STEPS = 40
 _NEGLIGIBLE = 0.01
-"""A gain in log-likelihood, over all the rows together, that is not worth another step."""
+"""A gain in log-likelihood, for each weight, that is not worth another step. Fitting a weight to
+pure noise gains 0.5."""
 
 
 def fit_weights(sample: Sample) -> Formula:
@@ -34,7 +35,7 @@ def fit_weights(sample: Sample) -> Formula:
         root = roots[:, None] * vectors.T
         target = root @ weights - vectors.T @ gradient / roots
         step = nnls(root, target, maxiter=100 * len(weights))[0] - weights
-        if -gradient @ step < 2 * _NEGLIGIBLE:
+        if -gradient @ step < 2 * _NEGLIGIBLE * len(weights):
             break
         for length in 0.5 ** np.arange(8):
             new_loss, new_gradient = penalised(weights + length * step)

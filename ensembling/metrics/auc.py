@@ -35,7 +35,7 @@ class Auc(Metric):
         positive = np.ascontiguousarray(indicators(task, truth.labels).T)
         usable = np.flatnonzero(positive.any(axis=1) & ~positive.all(axis=1))
         weights = row_weights(truth).astype(np.float32)
-        n_bins = min(_MOST_BINS, 2 * len(truth) + 512)
+        n_bins = min(_MOST_BINS, 2 * len(truth) + 1024)
 
         def search(stack: Answers) -> Floats:
             areas = np.empty((len(usable), len(stack)))

@@ -15,8 +15,8 @@ Floats = NDArray[np.floating[Any]]
 Answers = NDArray[Any]
 """What is submitted: scores, or for a metric of classes, decisions laid out like `Truth.labels`."""
 
-Counts = NDArray[np.unsignedinteger[Any]]
-"""(rows, draws): how often each row occurs in each resampling."""
+Counts = NDArray[Any]
+"""(rows, draws): how often each row occurs in each resampling. Bytes are the fastest."""
 
 
 class Tally(Protocol):
