@@ -5,6 +5,7 @@ Every interpreter imports this file at start-up, through `unshaken.pth`, so it l
 
 import importlib
 import os
+
 import platform
 
 __version__ = "0.1.0"

@@ -4,15 +4,17 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from platform.trees import flatten
+
 State = Literal["unfinished", "complete", "pruned", "failed"]
 
 
 class FoldRecord(BaseModel):
-    score: float
+    score: float | None
+    """None where the metric is undefined on the fold's rows."""
     units: list[str]
     """The keys of the fold's stages, in order. The last one's predictions are the fold's."""
     seconds: float
-    curves: dict[str, list[float]]
 
 
 class TrialRecord(BaseModel):
@@ -26,6 +28,8 @@ class TrialRecord(BaseModel):
     """Every setting of the family, as asked for."""
     resolved: dict[str, Any] | None = None
     """The settings as trained, with each `auto` replaced. None until a worker has timed them."""
+    unused: list[str] = Field(default_factory=list)
+    """Settings that have no effect here, such as the leak beside another activation."""
     is_default: bool = False
     state: State = "unfinished"
     folds: list[FoldRecord] = Field(default_factory=list)
@@ -40,3 +44,8 @@ class TrialRecord(BaseModel):
     @property
     def seconds(self) -> float:
         return sum(fold.seconds for fold in self.folds)
+
+    def used_settings(self) -> dict[str, Any]:
+        """As trained, by dotted name."""
+        settings = flatten(self.resolved or {})
+        return {name: value for name, value in settings.items() if name not in self.unused}

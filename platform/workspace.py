@@ -1,10 +1,13 @@
 """The output folder of a search: where each thing lives, and its small JSON records."""
 
+import shutil
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
+from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from ensembling.errors import InputError
@@ -14,6 +17,7 @@ from platform.records import TrialRecord
 from trainables.data.problem_files import read_problem
 
 FORMAT = 1
+_LOCK = ".search.lock"
 
 
 class Manifest(BaseModel):
@@ -26,6 +30,10 @@ class Manifest(BaseModel):
     """A digest of the decoded data, the labels and the folds."""
     sources: dict[str, str]
     """What the data was made from, to say what changed when a resumed search differs."""
+    contents: str
+    """A digest of the decoded rows."""
+    stamp: str = ""
+    """Of the files' sizes and times. While it holds, they need not be read again."""
     seconds_spent: float = 0.0
     blend: dict[str, object] = {}
     """The spec's blend options, which `unshaken blend` starts from."""
@@ -40,6 +48,32 @@ class Workspace:
         self.pretrained = self.root / "pretrained"
         self.logs = self.root / "logs"
         self.model = self.root / "model"
+        self.trial_folder = self.root / "trials"
+        self.lock = FileLock(self.root / _LOCK)
+        """Held by whoever writes trials, or their runs in MLflow."""
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """The folder, for one search alone. A folder of the user's other files is refused."""
+        if self.root.is_file():
+            raise InputError(f"--out {self.root} is a file. Name a folder.")
+        names = {entry.name for entry in self.root.glob("*")}
+        if not names & {_LOCK, self.manifest_file.name} and any(n[0] != "." for n in names):
+            raise InputError(
+                f"{self.root} has other files, which a search could overwrite. "
+                "Choose a new or empty folder with --out."
+            )
+        try:
+            held = self.lock.acquire(timeout=2)
+        except Timeout:
+            raise InputError(f"Another search is running in {self.root}.") from None
+        with held:
+            for draft in [*self.root.glob(".draft-*"), *self.units.glob(".draft-*")]:
+                shutil.rmtree(draft, ignore_errors=True)  # Left by a process that was killed.
+            yield
+
+    def error_log(self, record: TrialRecord) -> Path:
+        return self.logs / f"{record.name}.txt"
 
     @cached_property
     def manifest(self) -> Manifest:
@@ -62,12 +96,12 @@ class Workspace:
         return read_problem(self.data)
 
     def trials(self) -> list[TrialRecord]:
-        files = (self.root / "trials").glob("[0-9]*.json")
+        files = self.trial_folder.glob("[0-9]*.json")
         records = (TrialRecord.model_validate_json(file.read_bytes()) for file in files)
         return sorted(records, key=lambda record: record.number)
 
     def save_trial(self, record: TrialRecord) -> None:
-        file = self.root / "trials" / f"{record.number:05d}.json"
+        file = self.trial_folder / f"{record.number:05d}.json"
         write_text(file, record.model_dump_json(indent=1))
 
 

@@ -9,11 +9,12 @@ import torch
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from trainables.digests import seed_from
 from trainables.simulation.noise import draw_noise
 from trainables.simulation.segment import SAMPLE_RATE, SHAPE, STRAIN_UNIT
 from trainables.simulation.signals import draw_signals
 
-__all__ = ["SAMPLE_RATE", "SHAPE", "Observations", "Part", "Simulation", "observe"]
+__all__ = ["SAMPLE_RATE", "SHAPE", "Observations", "Part", "Simulation", "catalogue", "observe"]
 
 Part = Literal["train", "test"]
 _Snr = Annotated[float, Field(gt=0, le=1000)]
@@ -52,21 +53,26 @@ class Observations:
     labels: NDArray[np.int64]  # 1 where there is a merger.
 
 
-def observe(simulation: Simulation, part: Part) -> Iterator[Observations]:
-    """One part of the data set, in chunks. It does not depend on the size of the other part."""
+def catalogue(simulation: Simulation, part: Part) -> tuple[list[str], NDArray[np.int64]]:
+    """One part's ids and labels, which take no time to draw."""
     stream, rows = {"train": (0, simulation.train), "test": (1, simulation.test)}[part]
     random = np.random.default_rng([simulation.seed, stream])
-    generator = torch.Generator().manual_seed(int(random.integers(2**63)))
-    all_labels = random.permutation(np.arange(rows, dtype=np.int64) % 2)
-    for start in range(0, rows, _CHUNK_ROWS):
+    ids = [_id(2 * row + stream, simulation.seed) for row in range(rows)]
+    return ids, random.permutation(np.arange(rows, dtype=np.int64) % 2)
+
+
+def observe(simulation: Simulation, part: Part) -> Iterator[Observations]:
+    """One part of the data set, in chunks. It does not depend on the size of the other part."""
+    ids, all_labels = catalogue(simulation, part)
+    generator = torch.Generator().manual_seed(seed_from(simulation.seed, part))
+    for start in range(0, len(ids), _CHUNK_ROWS):
         labels = all_labels[start : start + _CHUNK_ROWS]
         strain = np.empty((len(labels), *SHAPE), dtype=np.float32)
         for first in range(0, len(labels), _BATCH_ROWS):
             batch = slice(first, first + _BATCH_ROWS)
             scaled = _draw_strain(torch.from_numpy(labels[batch] == 1), simulation.snr, generator)
             np.multiply(scaled.numpy(), STRAIN_UNIT, out=strain[batch])
-        ids = [_id(2 * row + stream, simulation.seed) for row in range(start, start + len(labels))]
-        yield Observations(ids, strain, labels)
+        yield Observations(ids[start : start + _CHUNK_ROWS], strain, labels)
 
 
 def _draw_strain(

@@ -1,0 +1,41 @@
+"""The search's wall time: what is left, and how much of it one trial may take."""
+
+import math
+import time
+
+from trainables.families.base import Allowance
+
+_TRIAL_SHARE = 0.42
+"""Of the budget: room for two waves of trials that size themselves."""
+_SAFE_SHARE = 0.92
+"""Of the time left, since a trial's speed is only an estimate."""
+_GRACE = 0.05
+
+
+class Budget:
+    def __init__(self, seconds: float | None, spent_before: float, started: float) -> None:
+        self.seconds = math.inf if seconds is None else seconds
+        self._origin = started - spent_before
+
+    @property
+    def spent(self) -> float:
+        return time.monotonic() - self._origin
+
+    @property
+    def left(self) -> float:
+        """For training. The rest is kept for stopping Ray and for the blend."""
+        return self.seconds - min(0.1 * self.seconds, 10 + 0.01 * self.seconds, 300) - self.spent
+
+    def allows_finishing_in(self, seconds: float) -> bool:
+        """A trial that is nearly done may run a little over, rather than count for nothing."""
+        return self.left > 0 or seconds < self.left + _GRACE * self.seconds
+
+    def allowance(self, waves: float, folds: int) -> Allowance:
+        """`waves` is the most trials that any one slot will run."""
+        if math.isinf(self.seconds):
+            return Allowance()
+        share = _SAFE_SHARE if waves <= 1 else _TRIAL_SHARE if math.isinf(waves) else 0.84 / waves
+        return Allowance(
+            first_stage=share * self.seconds / folds,
+            all_stages=max(1e-3, _SAFE_SHARE * self.left / folds),
+        )

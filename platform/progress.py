@@ -1,0 +1,121 @@
+"""What the terminal shows of a search: a line for each trial that ends, and a live summary."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from platform.driver import Driver
+from platform.records import TrialRecord
+from platform.workspace import count_states
+
+_SECONDS_A_FRAME = 0.5
+_SECONDS_A_PLAIN_LINE = 60
+_MOST_RUNNING_SHOWN = 12
+
+
+class Progress:
+    def __init__(self, quiet: bool) -> None:
+        self.console = Console(
+            markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=quiet
+        )
+        self._live: Live | None = None
+        self._shown = time.monotonic()
+        self._has_warned = False
+
+    def say(self, line: str) -> None:
+        self.console.print(line)
+
+    @contextmanager
+    def live(self) -> Iterator[None]:
+        if not self.console.is_terminal:
+            yield
+            return
+        starting = Text("Starting Ray")
+        with Live(starting, console=self.console, auto_refresh=False, transient=True) as self._live:
+            self._live.refresh()
+            yield
+
+    def tick(self, driver: Driver) -> None:
+        if driver.budget.left < 0 and driver.best() is None and not self._has_warned:
+            self._has_warned = True
+            self.say("The budget is spent. Going on until one trial is complete; Ctrl-C stops.")
+        if time.monotonic() < self._shown + (
+            _SECONDS_A_FRAME if self._live else _SECONDS_A_PLAIN_LINE
+        ):
+            return
+        self._shown = time.monotonic()
+        if self._live:
+            self._live.update(_frame(driver), refresh=True)
+        else:
+            self.say(f"{_time_used(driver)}  {_tally(driver)}")
+
+    def trial_changed(self, driver: Driver, record: TrialRecord) -> None:
+        if record.state == "unfinished":
+            return
+        if record.state == "failed":
+            outcome = (record.error or "").splitlines()[0]
+        elif record.state == "pruned":
+            outcome = f"after fold {len(record.folds)}  {_choices(record)}"
+        else:
+            outcome = f"{driver.metric.name} {_number(record.score)}  {_choices(record)}"
+        self.say(f"{clock(driver.budget.spent)}  {record.name}  {record.state}  {outcome}".rstrip())
+
+
+def clock(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02d}:{seconds:02d}" if hours else f"{minutes}:{seconds:02d}"
+
+
+def tally_of(records: list[TrialRecord]) -> str:
+    return ", ".join(f"{n} {state}" for state, n in count_states(records).items() if n)
+
+
+def _frame(driver: Driver) -> RenderableType:
+    rows = Table.grid(padding=(0, 2))
+    for _ in range(3):
+        rows.add_column(no_wrap=True)
+    for running in list(driver.running.values())[:_MOST_RUNNING_SHOWN]:
+        record = running.record
+        fold = (
+            f"fold {len(record.folds) + 1} of {driver.n_folds}" if record.resolved else "starting"
+        )
+        rows.add_row(Text(record.name), ProgressBar(1, running.done, width=24), Text(fold))
+    ended = sum(record.state != "unfinished" for record in driver.records)
+    used = max(driver.budget.spent / driver.budget.seconds, ended / driver.search.most_trials)
+    rows.add_row(Text("budget", "bold"), ProgressBar(1, used, width=24), Text(_time_used(driver)))
+    return Group(Text(), rows, Text(_tally(driver)))
+
+
+def _time_used(driver: Driver) -> str:
+    budget = driver.budget
+    return clock(budget.spent) + (
+        "" if math.isinf(budget.seconds) else f" of {clock(budget.seconds)}"
+    )
+
+
+def _tally(driver: Driver) -> str:
+    idle = [record for record in driver.records if record.number not in driver.running]
+    counts = ", ".join(filter(None, [f"{len(driver.running)} running", tally_of(idle)]))
+    best = driver.best()
+    return counts + (
+        f"; best {driver.metric.name} {_number(best.score)} ({best.name})" if best else ""
+    )
+
+
+def _choices(record: TrialRecord) -> str:
+    return " ".join(
+        f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
+        for name, value in record.choices.items()
+    )
+
+
+def _number(score: float | None) -> str:
+    return "undefined" if score is None else f"{score:.4f}"

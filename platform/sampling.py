@@ -1,0 +1,185 @@
+"""One Optuna study for each space, kept in memory and rebuilt from the trial records."""
+
+import json
+import math
+import random
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.trial import TrialState
+
+from platform.records import TrialRecord
+from platform.space import Dimension, Point, Range, Space
+from platform.spec import SamplerName
+from trainables.digests import digest, seed_from
+
+# Optuna's own ten would use up most of a laptop's search.
+_RANDOM_TRIALS = 5
+_TRIES_FOR_A_NEW_POINT = 3
+_STATES = {
+    "complete": TrialState.COMPLETE,
+    "pruned": TrialState.PRUNED,
+    "failed": TrialState.FAIL,
+}
+
+
+class Sampler:
+    def __init__(
+        self,
+        space: Space,
+        name: SamplerName,
+        maximise: bool,
+        seed: int,
+        records: Sequence[TrialRecord],
+    ) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self.space = space
+        # With the old seed, a resumed search would draw its old points again.
+        seed = seed_from(seed, space.name, len(records))
+        self._random = random.Random(seed)
+        self.study = optuna.create_study(
+            direction="maximize" if maximise else "minimize", sampler=_sampler(name, seed)
+        )
+        self._tried = {digest(record.family, record.settings) for record in records}
+        self._open: dict[int, optuna.Trial] = {}
+        for record in records:
+            self.tell(record)
+
+    def ask(self, number: int) -> tuple[Point, bool] | None:
+        """A point not tried before and whether it is the default, or None if none is left."""
+        default = self.space.default()
+        if self._is_new(default):
+            return self._take(number, *self._draw(default)), True
+        for _ in range(_TRIES_FOR_A_NEW_POINT):
+            trial, point = self._draw()
+            if self._is_new(point):
+                return self._take(number, trial, point), False
+            self.study.tell(trial, state=TrialState.FAIL)  # Which samplers pay no heed to.
+        if untried := self._untried():
+            return self._take(number, *self._draw(self._random.choice(untried))), False
+        return None
+
+    def has_more(self) -> bool:
+        return len(self._tried) < self.space.size or bool(self._untried())
+
+    def tell(self, record: TrialRecord) -> None:
+        """Passes on a trial's end. A pruned trial is ranked by the folds that it ran."""
+        if record.state not in _STATES:
+            return
+        scores = [fold.score for fold in record.folds if fold.score is not None]
+        means = {step: sum(scores[: step + 1]) / (step + 1) for step in range(len(scores))}
+        state, value = _STATES[record.state], record.score
+        if state == TrialState.COMPLETE and value is None:
+            state = TrialState.FAIL
+        if (trial := self._open.pop(record.number, None)) is not None:
+            for step, mean in means.items():
+                trial.report(mean, step)
+            self.study.tell(trial, value, state)
+        elif self._holds(record):
+            varied = [d for d in self.space.dimensions if d.varies and d.name in record.choices]
+            past = optuna.trial.create_trial(
+                state=state,
+                value=value,
+                params={d.name: _encode(d, record.choices[d.name]) for d in varied},
+                distributions={d.name: _distribution(d) for d in varied},
+                intermediate_values=means,
+            )
+            self.study.add_trial(past)
+
+    def _draw(self, wanted: Point | None = None) -> tuple[optuna.Trial, Point]:
+        if wanted is not None:
+            varied = (d for d in self.space.dimensions if d.varies and d.name in wanted)
+            self.study.enqueue_trial({d.name: _encode(d, wanted[d.name]) for d in varied})
+        trial = self.study.ask()
+        return trial, self.space.point(lambda dimension: _suggest(trial, dimension))
+
+    def _take(self, number: int, trial: optuna.Trial, point: Point) -> Point:
+        self._open[number] = trial
+        self._tried.add(self._key(point))
+        return point
+
+    def _untried(self) -> list[Point]:
+        if math.isinf(self.space.size):
+            while not self._is_new(point := self.space.point(self._any_value)):
+                pass
+            return [point]
+        return [point for point in self.space.grid() if self._is_new(point)]
+
+    def _any_value(self, dimension: Dimension) -> Any:
+        values = dimension.values
+        if not isinstance(values, Range):
+            return self._random.choice(values)
+        value = self._random.uniform(values.low, values.high)
+        return round(value) if values.integer else value
+
+    def _is_new(self, point: Point) -> bool:
+        return self._key(point) not in self._tried
+
+    def _key(self, point: Point) -> str:
+        return digest(self.space.family.name, self.space.settings(point).model_dump(mode="json"))
+
+    def _holds(self, record: TrialRecord) -> bool:
+        """Whether a trial is a point of the space as it is now. The spec may have changed."""
+        point = self.space.point(lambda d: d.nearest(record.choices.get(d.name)))
+        varied = (d.name for d in self.space.dimensions if d.varies and d.name in point)
+        same = self._key(point) == digest(record.family, record.settings)
+        return same and all(name in record.choices for name in varied)
+
+
+def _sampler(name: SamplerName, seed: int) -> optuna.samplers.BaseSampler:
+    samplers = optuna.samplers
+    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+        if name == "tpe":
+            return samplers.TPESampler(
+                seed=seed, n_startup_trials=_RANDOM_TRIALS, multivariate=True, group=True
+            )
+        if name == "gp":
+            return samplers.GPSampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
+        if name == "cma_es":
+            return samplers.CmaEsSampler(seed=seed, consider_pruned_trials=True)
+        if name == "qmc":
+            return samplers.QMCSampler(seed=seed, scramble=True)
+    return samplers.RandomSampler(seed=seed)
+
+
+def _ordered(dimension: Dimension) -> list[Any] | None:
+    """A list of numbers is searched by position, so that the sampler knows 32 is near 16."""
+    values = dimension.landmarks()
+    return sorted(values) if all(type(value) in (int, float) for value in values) else None
+
+
+def _distribution(dimension: Dimension) -> BaseDistribution:
+    values = dimension.values
+    if isinstance(values, Range) and values.integer:
+        return IntDistribution(int(values.low), int(values.high), log=values.log)
+    if isinstance(values, Range):
+        return FloatDistribution(values.low, values.high, log=values.log)
+    if _ordered(dimension):
+        return IntDistribution(0, len(values) - 1)
+    return CategoricalDistribution([json.dumps(value) for value in values])
+
+
+def _encode(dimension: Dimension, value: Any) -> Any:
+    if isinstance(dimension.values, Range):
+        return value
+    ordered = _ordered(dimension)
+    return ordered.index(value) if ordered else json.dumps(value)
+
+
+def _suggest(trial: optuna.Trial, dimension: Dimension) -> Any:
+    name, shape = dimension.name, _distribution(dimension)
+    if isinstance(shape, CategoricalDistribution):
+        return json.loads(str(trial.suggest_categorical(name, shape.choices)))
+    if isinstance(shape, FloatDistribution):
+        return trial.suggest_float(name, shape.low, shape.high, log=shape.log)
+    assert isinstance(shape, IntDistribution)
+    number = trial.suggest_int(name, shape.low, shape.high, log=shape.log)
+    return number if isinstance(dimension.values, Range) else sorted(dimension.values)[number]

@@ -1,0 +1,190 @@
+"""Mirroring the trial records in MLflow, one run a trial. Only the driver writes there."""
+
+import json
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import Timeout
+
+from ensembling.prediction_files import PARTS, ids_of, write_predictions
+from ensembling.runs import FAMILY_TAG, KIND_TAG, SEARCH_TAG, STATE_TAG
+from platform import results
+from platform.mlflow_store import Store, connect
+from platform.records import TrialRecord
+from platform.workspace import Workspace
+
+if TYPE_CHECKING:
+    from mlflow.entities import Run
+
+_NUMBER_TAG = "unshaken.trial"
+_FOLDS_TAG = "unshaken.folds"
+_STATUS = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED", "unfinished": "KILLED"}
+
+
+def open_store(workspace: Workspace) -> Store:
+    """The workspace's MLflow, brought up to date unless a live search is seeing to that."""
+    store = connect_to(workspace)
+    with suppress(Timeout), workspace.lock.acquire(timeout=0):
+        Mirror(workspace, store).reconcile()
+    return store
+
+
+def connect_to(workspace: Workspace) -> Store:
+    return connect(workspace.root, workspace.manifest.experiment, workspace.manifest.tracking_uri)
+
+
+def trial_runs(workspace: Workspace, store: Store) -> dict[int, "Run"]:
+    """By trial number. Runs deleted in the UI count too, so they are not made again."""
+    from mlflow.entities import ViewType
+
+    mine = f"tags.`{SEARCH_TAG}` = '{workspace.manifest.id}' and tags.`{KIND_TAG}` = 'trial'"
+    runs: dict[int, Run] = {}
+    token = None
+    while True:
+        page = store.client.search_runs([store.experiment_id], mine, ViewType.ALL, page_token=token)
+        runs |= {int(run.data.tags[_NUMBER_TAG]): run for run in page}
+        if not (token := page.token):
+            return runs
+
+
+@dataclass
+class _Logged:
+    """How far a run has followed its record."""
+
+    run_id: str
+    folds: int = 0
+    state: str = ""
+    status: str = "RUNNING"
+    is_deleted: bool = False
+
+
+class Mirror:
+    def __init__(self, workspace: Workspace, store: Store) -> None:
+        self.workspace, self.store = workspace, store
+        self._logged = {
+            number: _Logged(
+                run.info.run_id,
+                int(run.data.tags.get(_FOLDS_TAG, 0)),
+                run.data.tags.get(STATE_TAG, ""),
+                run.info.status,
+                run.info.lifecycle_stage != "active",
+            )
+            for number, run in trial_runs(workspace, store).items()
+        }
+
+    def reconcile(self) -> None:
+        for record in self.workspace.trials():
+            self.update(record, is_live=False)
+
+    def update(self, record: TrialRecord, is_live: bool) -> None:
+        """Safe to repeat. The state's tag goes in only after the predictions are all there."""
+        if record.resolved is None and record.state == "unfinished":
+            return  # Its settings are not final, and MLflow's params can never change.
+        logged = self._logged.get(record.number) or self._create(record)
+        if logged.is_deleted:
+            return
+        if (logged.folds, logged.state) != (len(record.folds), record.state):
+            if record.state == "complete":
+                self._upload(record, logged.run_id)
+            self._log(record, logged)
+            logged.folds, logged.state = len(record.folds), record.state
+        status = "RUNNING" if is_live and record.state == "unfinished" else _STATUS[record.state]
+        if logged.status != status:
+            self.store.client.set_terminated(logged.run_id, status)
+            logged.status = status
+
+    def _create(self, record: TrialRecord) -> _Logged:
+        problem = self.workspace.problem
+        tags = {
+            KIND_TAG: "trial",
+            SEARCH_TAG: self.workspace.manifest.id,
+            FAMILY_TAG: record.family,
+            _NUMBER_TAG: str(record.number),
+            "unshaken.metric": problem.metric,
+        }
+        if problem.notes:
+            tags["mlflow.note.content"] = " ".join(problem.notes)  # The UI's description.
+        run = self.store.client.create_run(self.store.experiment_id, None, tags, record.name)
+        return self._logged.setdefault(record.number, _Logged(run.info.run_id))
+
+    def _log(self, record: TrialRecord, logged: _Logged) -> None:
+        from mlflow.entities import Metric, Param, RunTag
+
+        now = int(time.time() * 1000)
+        metrics = [
+            Metric(name, value, now, step)
+            for name, value, step in self._metrics(record, logged.folds)
+            if value is not None
+        ]
+        params = [Param(name, str(value)) for name, value in record.used_settings().items()]
+        tags = {STATE_TAG: record.state, _FOLDS_TAG: str(len(record.folds))}
+        if record.error:
+            tags["unshaken.error"] = record.error[:1000]
+        self.store.client.log_batch(
+            logged.run_id,
+            metrics,
+            [] if logged.folds else params,
+            [RunTag(name, value) for name, value in tags.items()],
+        )
+
+    def _metrics(self, record: TrialRecord, first: int) -> Iterator[tuple[str, float | None, int]]:
+        yield "score", record.score, 0
+        yield "seconds", record.seconds, len(record.folds)
+        for fold in range(first, len(record.folds)):
+            yield "fold_score", record.folds[fold].score, fold
+            for name, values in results.curves(self.workspace, record, fold).items():
+                yield from ((name, value, epoch) for epoch, value in enumerate(values))
+
+    def _upload(self, record: TrialRecord, run_id: str) -> None:
+        problem, curves = self.workspace.problem, dict[str, list[float]]()
+        for fold in range(len(record.folds)):
+            curves |= results.curves(self.workspace, record, fold)
+        with tempfile.TemporaryDirectory() as scratch:
+            for part in PARTS:
+                if ids_of(problem, part) is not None:
+                    scores = results.predictions(self.workspace, record, part)
+                    write_predictions(Path(scratch, f"{part}.parquet"), problem, part, scores)
+            Path(scratch, "curves.json").write_text(json.dumps(curves), encoding="utf-8")
+            self.store.client.log_artifacts(run_id, scratch)
+
+
+class LiveMirror:
+    """Follows a running search from a thread, so that no worker ever waits for MLflow."""
+
+    def __init__(self, workspace: Workspace, store: Store, say: Callable[[str], None]) -> None:
+        self._open = lambda: Mirror(workspace, store)
+        self._say = say
+        self._mirror: Mirror | None = None
+        self._is_down = False
+        self._latest: dict[int, TrialRecord] = {}
+        self._thread = ThreadPoolExecutor(1)
+
+    def follow(self, record: TrialRecord) -> None:
+        self._latest[record.number] = record.model_copy(deep=True)
+        self._thread.submit(self._update, record.number)
+
+    def close(self) -> None:
+        """What is still queued is left to the next `open_store`, which reconciles."""
+        self._thread.shutdown(cancel_futures=True)
+
+    def _update(self, number: int) -> None:
+        if (record := self._latest.pop(number, None)) is None:
+            return
+        try:
+            self._mirror = self._mirror or self._open()
+            self._mirror.update(record, is_live=True)
+            self._is_down = False
+        except Exception as error:
+            self._mirror = None  # A call that failed may have gone through, so look afresh.
+            if not self._is_down:
+                cause = type(error).__name__
+                self._say(
+                    f"MLflow cannot be written ({cause}). The search goes on; it will catch up."
+                )
+            self._is_down = True

@@ -1,0 +1,96 @@
+"""Image files to square uint8 arrays."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from trainables.data.layout import Layout, NeedsMoreChannelsError
+
+if TYPE_CHECKING:
+    from trainables.data.spec import DataSpec
+
+SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+MOST_PIXELS = 80_000_000
+_LARGEST_DEFAULT_SIDE = 256
+
+
+def inspect(file: Path) -> tuple[int, ...]:
+    """(channels, longer side). Grey pictures are often saved as colour, so pixels decide."""
+    with _open(file) as opened:
+        side = max(opened.size)
+        return 3 if _has_colour(_pixels(opened, _LARGEST_DEFAULT_SIDE)) else 1, side
+
+
+def layout(samples: Sequence[tuple[int, ...]], spec: "DataSpec") -> Layout:
+    median = statistics.median(side for _, side in samples)
+    side = spec.size or min(_LARGEST_DEFAULT_SIDE, 4 * math.ceil(max(median, 8) / 4))
+    channels = max(channels for channels, _ in samples)
+    return Layout(kind="image", shape=(channels, side, side), fit=spec.fit)
+
+
+def decode(file: Path, layout: Layout, lossless: bool) -> NDArray[Any]:
+    channels, side, _ = layout.shape
+    with _open(file) as opened:
+        image = _pixels(opened, side)
+    if channels == 1 and lossless and _has_colour(image):
+        raise NeedsMoreChannelsError
+    image = image.convert("L" if channels == 1 else "RGB")
+    if layout.fit == "stretch":
+        width = height = side
+    else:
+        width, height = (max(1, round(side * edge / max(image.size))) for edge in image.size)
+    resized = image.resize((width, height), Image.Resampling.BICUBIC)
+    pixels = np.asarray(resized).reshape(height, width, channels).transpose(2, 0, 1)
+    return pixels if width == height else _pad_square(pixels, side)
+
+
+def _open(file: Path) -> Image.Image:
+    image = Image.open(file)
+    if image.width * image.height > MOST_PIXELS:
+        image.close()
+        raise ValueError(f"{image.width} x {image.height} is over {MOST_PIXELS:,} pixels")
+    return image
+
+
+def _pixels(opened: Image.Image, side: int) -> Image.Image:
+    """Upright, in mode L or RGB."""
+    opened.draft(None, (2 * side, 2 * side))  # A large JPEG can decode at a part of its size.
+    ImageOps.exif_transpose(opened, in_place=True)
+    image = _eight_bit(opened)
+    return image.convert("L" if Image.getmodebase(image.mode) == "L" else "RGB")
+
+
+def _has_colour(image: Image.Image) -> bool:
+    if image.mode == "L":
+        return False
+    red, green, blue = (band.tobytes() for band in image.split())
+    return not red == green == blue
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips deep images, and shows what lies under transparent pixels."""
+    if image.mode.startswith("I") or image.mode == "F":
+        white, values = 1 if image.mode == "F" else 65535, np.asarray(image)
+        if not 0 <= values.min() <= values.max() <= white:
+            raise ValueError(f"its values are outside 0 to {white}; save it with 8 or 16 bits")
+        return Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
+    if image.has_transparency_data:
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image
+
+
+def _pad_square(pixels: NDArray[Any], side: int) -> NDArray[Any]:
+    """Centres the image on its own border's median colour, so that padding draws no edge."""
+    channels, height, width = pixels.shape
+    border = np.concatenate([pixels[:, 0], pixels[:, -1], pixels[:, :, 0], pixels[:, :, -1]], 1)
+    square = np.empty((channels, side, side), np.uint8)
+    square[:] = np.sort(border)[:, border.shape[1] // 2, None, None]
+    top, left = (side - height) // 2, (side - width) // 2
+    square[:, top : top + height, left : left + width] = pixels
+    return square

@@ -1,0 +1,59 @@
+"""The `data` section of a spec."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from ensembling.table import TaskKind
+from trainables.settings import Settings
+from trainables.simulation.observations import Simulation
+
+
+class DataSpec(Settings):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    root: Path | None = Field(
+        None, description="The folder that the other paths start from. `--data` sets it."
+    )
+    train: Path | None = Field(
+        None,
+        description="A table, or a folder of class folders. "
+        "By default `train.csv`, else `train/`, else the root itself.",
+    )
+    test: Path | None = Field(
+        None,
+        description="A table or a folder. By default `test.csv`, else `test/`; `null` for none.",
+    )
+    sample_submission: Path | None = Field(
+        None, description="Gives the submission's columns and order. Found by its usual names."
+    )
+    solution: Path | None = Field(
+        None, description="A table of test labels, used only to score the finished blend."
+    )
+    train_files: Path = Field(Path(), description="The folder that holds the train table's files.")
+    test_files: Path = Field(Path(), description="The folder that holds the test table's files.")
+    file: str = Field("file", description="The column of paths, or of names without an extension.")
+    id: str | None = Field(None, description="The column of ids. By default the file column.")
+    label: str | list[str] = Field(
+        "label", description="The label's column, or one column for each of several labels."
+    )
+    group: str | None = Field(
+        None, description="Rows that must share a fold. By default a column named `group`."
+    )
+    fold: str | None = Field(
+        None, description="Folds of your own. By default a column named `fold`."
+    )
+    task: TaskKind | None = Field(None, description="By default, from the labels and the metric.")
+    size: int | None = Field(
+        None,
+        ge=8,
+        le=4096,
+        description="The side at which images are stored. "
+        "By default the median image's longer side, at most 256.",
+    )
+    fit: Literal["pad", "stretch"] = Field("pad", description="How an image is made square.")
+    sample_rate: float | None = Field(None, gt=0, description="Of signals, in Hz.")
+    simulate: Simulation | None = Field(
+        None, description="Simulated gravitational-wave data, used when there is no root."
+    )

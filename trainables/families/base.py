@@ -1,0 +1,76 @@
+"""What the driver and the workers need from a model family."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from ensembling.table import Scores, Task
+from trainables.data.dataset import Fold
+from trainables.data.layout import Layout
+from trainables.settings import Settings
+from trainables.units import Fitted, Unit
+
+S = TypeVar("S", bound=Settings)
+
+
+@dataclass(frozen=True)
+class Context:
+    layout: Layout
+    task: Task
+    pretrained: Path | None = None
+    """The folder that `Family.fetch` fills. None when saved weights are about to be loaded."""
+
+
+class Allowance(BaseModel):
+    """Seconds a fold, for settings that size themselves. None is no limit."""
+
+    first_stage: float | None = None
+    all_stages: float | None = None
+
+
+class Stage(ABC):
+    """One link of a family's chain. It sees a fold's training labels and earlier stages' output."""
+
+    cost: float = 1.0
+    """Beside the first stage's, for showing progress."""
+
+    @abstractmethod
+    def identity(self) -> object:
+        """As JSON, all that decides the result besides the data, the code and earlier stages."""
+
+    @abstractmethod
+    def fit(self, fold: Fold, earlier: Sequence[Unit]) -> Generator[float, None, Fitted]:
+        """Yields how far it is, from 0 to 1. The caller may stop at any yield."""
+
+
+class Family(ABC, Generic[S]):
+    name: ClassVar[str]
+    settings: type[S]
+    input_kinds: ClassVar[tuple[str, ...]]
+
+    def check(self, settings: S, context: Context, has_test_rows: bool) -> None:
+        """Raises an `InputError` if these settings cannot work on this data."""
+
+    def fetch(self, settings: S, context: Context, spec_folder: Path) -> None:
+        """Brings what workers will need into `context.pretrained`. Only the driver calls it."""
+
+    @abstractmethod
+    def resolve(
+        self, settings: S, context: Context, fold: Fold, allowance: Allowance, timings: Path
+    ) -> S:
+        """The settings with nothing left to adapt. It may use the fold's sizes, not its labels."""
+
+    @abstractmethod
+    def stages(self, settings: S, context: Context) -> Sequence[Stage]:
+        """The chain for resolved settings. The last stage's predictions are the fold's."""
+
+    @abstractmethod
+    def load(
+        self, settings: S, context: Context, weights: Path
+    ) -> Callable[[NDArray[Any]], Scores]:
+        """From the last stage's weights, a function of decoded rows."""

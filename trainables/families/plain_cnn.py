@@ -1,0 +1,56 @@
+"""A plain image CNN: stages of 3 x 3 convolutions, each twice as wide and half as large."""
+
+from typing import ClassVar
+
+from pydantic import Field
+from torch import nn
+
+from trainables.families.base import Context
+from trainables.families.image_network import ImageFamily, ImageSettings
+from trainables.families.layers import Activated, ConcatPool
+from trainables.settings import Count
+
+_SMALLEST_MAP = 4
+_MOST_WIDENING = 8
+
+
+class PlainCnnSettings(Activated, ImageSettings):
+    width: Count = Field(16, description="Channels of the first stage.")
+    depth: Count = Field(2, description="Convolutions in each stage after the first.")
+
+
+class PlainCnn(ImageFamily[PlainCnnSettings]):
+    name = "plain_cnn"
+    settings = PlainCnnSettings
+    most_epochs = 60
+    auto_sizes: ClassVar = {"cpu": (16, 32), "cuda": (16, 96)}
+
+    def image_network(
+        self, settings: PlainCnnSettings, context: Context, channels: int, size: int
+    ) -> nn.Module:
+        def convolution(inputs: int, outputs: int, halve: bool = False) -> list[nn.Module]:
+            # Pooling before the norm and the activation leaves them a quarter of the work.
+            return [
+                nn.Conv2d(inputs, outputs, 3, padding=1, bias=False),
+                *([nn.MaxPool2d(2)] if halve else []),
+                nn.BatchNorm2d(outputs),
+                settings.new_activation(),
+            ]
+
+        width, side = settings.width, size // 2
+        layers = convolution(channels, width, halve=True)
+        while side >= 2 * _SMALLEST_MAP:
+            wider = min(2 * width, _MOST_WIDENING * settings.width)
+            layers += convolution(width, wider, halve=True)
+            for _ in range(settings.depth - 1):
+                layers += convolution(wider, wider)
+            width, side = wider, side // 2
+        return nn.Sequential(
+            *layers,
+            ConcatPool(),
+            nn.Linear(2 * width, 4 * width, bias=False),
+            nn.BatchNorm1d(4 * width),
+            settings.new_activation(),
+            nn.Dropout(settings.dropout),
+            nn.Linear(4 * width, len(context.task.columns)),
+        )

@@ -1,0 +1,104 @@
+"""The stage that trains a network: first on the labels, then with pseudo-labels."""
+
+import math
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from trainables import team
+from trainables.data.dataset import Fold
+from trainables.digests import digest, seed_from
+from trainables.families.base import Stage
+from trainables.feed import Feed, feed_for
+from trainables.loop import DivergedError, Examples, Phase, train
+from trainables.model import Model
+from trainables.settings import NetworkSettings
+from trainables.timing import FORWARD_SHARE
+from trainables.units import Fitted, Unit
+
+
+def n_drawn(settings: NetworkSettings, fold: Fold) -> int:
+    """The test rows in each epoch of a pseudo-label round."""
+    most = math.ceil(settings.pseudo_label.share * len(fold.train_rows))
+    return min(most, len(fold.to_predict.get("test", ())))
+
+
+@dataclass
+class Round(Stage):
+    """Round 0 learns from the labels. Each later round goes on from the one before, and adds
+    that round's soft predictions for the test rows. So fold k's only teacher is fold k's model."""
+
+    new_model: Callable[[], Model]
+    settings: NetworkSettings
+    number: int
+
+    def __post_init__(self) -> None:
+        self.cost = 1.5 * self.settings.pseudo_label.length if self.number else 1.0
+
+    def identity(self) -> object:
+        # Later rounds do not change earlier ones, so trials that differ only in those share them.
+        later: Any = {"pseudo_label": {"rounds"} if self.number else True}
+        return self.number, self.settings.model_dump(mode="json", exclude=later)
+
+    def fit(self, fold: Fold, earlier: Sequence[Unit]) -> Generator[float, None, Fitted]:
+        settings = self.settings
+        assert settings.precision != "auto"
+        seed = seed_from(settings.seed, fold.number, self.number)
+        torch.manual_seed(seed)
+        model = self.new_model()
+        feed = feed_for(model.front, digest(model.front.shape, settings.signal.model_dump()), fold)
+        model.front.load_state_dict(feed.front.state_dict())
+        phase = self._phase(model, feed, fold, earlier[-1] if earlier else None)
+
+        n_predicted = sum(map(len, fold.to_predict.values()))
+        predicting = FORWARD_SHARE * model.views * n_predicted
+        training = 1 - predicting / (predicting + phase.epochs * len(phase.examples))
+        curves: dict[str, list[float]] = {"train_loss": [], "valid_loss": []}
+        for beat in train(model, [phase], settings.precision, seed):
+            if beat.epoch_loss is not None:
+                curves["train_loss"].append(beat.epoch_loss)
+                curves["valid_loss"].append(_watched_loss(model, feed, fold))
+            yield training * beat.done
+
+        predictions, done = {}, 0
+        for part, rows in fold.to_predict.items():
+            batches = []
+            for scores in model.predict(feed, rows):
+                batches.append(scores)
+                done += len(scores)
+                yield training + (1 - training) * done / n_predicted
+            predictions[part] = np.concatenate(batches)
+            if not np.isfinite(predictions[part]).all():
+                raise DivergedError("the predictions are not finite")
+        return Fitted(predictions, safetensors.torch.save(model.weights()), curves)
+
+    def _phase(self, model: Model, feed: Feed, fold: Fold, teacher: Unit | None) -> Phase:
+        settings = self.settings
+        assert settings.epochs != "auto"
+        rows, wanted = fold.train_rows, model.target.encode(fold.train_labels)
+        model.target.fit(wanted)
+        epochs, drawn = settings.epochs, 0
+        if teacher is not None:
+            model.load_state_dict(safetensors.torch.load_file(teacher.weights))
+            rows = np.concatenate([rows, fold.to_predict["test"]])
+            wanted = torch.cat([wanted, torch.from_numpy(teacher.predictions("test"))])
+            epochs = max(1, round(epochs * settings.pseudo_label.length))
+            drawn = n_drawn(settings, fold)
+        return Phase(
+            Examples(feed, rows, wanted.to(team.device()), len(fold.train_rows), drawn),
+            model.target.loss,
+            epochs,
+            settings.batch_size,
+            settings.learning_rate,
+            settings.weight_decay,
+        )
+
+
+def _watched_loss(model: Model, feed: Feed, fold: Fold) -> float:
+    outputs = torch.cat([model.outputs(feed(chunk)) for chunk in model.chunks(fold.watched_rows)])
+    wanted = model.target.encode(fold.watched_labels).to(outputs.device)
+    return model.target.loss(outputs, wanted).item()

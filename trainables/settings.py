@@ -1,0 +1,80 @@
+"""The settings that every network family has. Each one can be searched from a spec."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Count = Annotated[int, Field(ge=1)]
+Precision = Literal["float32", "bfloat16", "float16"]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def only_when(**conditions: Any) -> dict[str, Any]:
+    """For `json_schema_extra`: the setting has no effect unless others have these values."""
+    return {"when": conditions}
+
+
+def only_for(kind: str) -> dict[str, Any]:
+    """For `json_schema_extra`: the setting has no effect on other kinds of input."""
+    return {"input": kind}
+
+
+class Augment(Settings):
+    strength: float = Field(
+        0.3, ge=0, le=1, description="Scales every random warp, shift, mask, noise and colour."
+    )
+    symmetry: Literal["none", "mirror", "flips", "dihedral", "rotation"] = Field(
+        "none",
+        description="What leaves an image's label unchanged: a left-right mirror, both flips, "
+        "flips and quarter turns, or flips and any angle.",
+        json_schema_extra=only_for("image"),
+    )
+    negate: bool = Field(
+        False, description="Flip the sign at random.", json_schema_extra=only_for("signal")
+    )
+    swap: tuple[Annotated[int, Field(ge=0)], Annotated[int, Field(ge=0)]] | None = Field(
+        None,
+        description="Two channels, counted from 0, to exchange at random.",
+        json_schema_extra=only_for("signal"),
+    )
+
+
+class Signal(Settings):
+    whiten: bool = Field(
+        True, description="Divide by the mean spectrum of the fold's training rows."
+    )
+    high_pass: float = Field(
+        0, ge=0, description="Drop frequencies below this many Hz. Needs `data.sample_rate`."
+    )
+    downsample: Count = Field(1, description="Keep one sample in this many, without aliasing.")
+
+
+class PseudoLabel(Settings):
+    rounds: int = Field(
+        0, ge=0, le=20, description="Times to train on with the fold's own soft test predictions."
+    )
+    share: float = Field(
+        1, gt=0, description="The most test rows an epoch draws, for each labelled row."
+    )
+    length: float = Field(0.5, gt=0, description="A round's epochs, as a part of `epochs`.")
+
+
+class NetworkSettings(Settings):
+    epochs: Count | Literal["auto"] = Field(
+        "auto", description="`auto` takes as many as the budget allows, up to the family's limit."
+    )
+    batch_size: int = Field(64, ge=2, description="Rows a step, over all workers.")
+    learning_rate: float = Field(5e-3, gt=0, description="AdamW's peak, after the warm-up.")
+    weight_decay: float = Field(0.05, ge=0, description="AdamW's decay, on kernels only.")
+    dropout: float = Field(0.1, ge=0, lt=1, description="Before the last layer.")
+    precision: Precision | Literal["auto"] = Field(
+        "auto", description="Of training. `auto` times what the device has and takes the faster."
+    )
+    tta: int = Field(4, ge=1, le=256, description="Views averaged for each prediction.")
+    seed: int = Field(0, description="Of the initial weights, the batches and the augmentation.")
+    augment: Augment = Augment()
+    signal: Signal = Field(Signal(), json_schema_extra=only_for("signal"))
+    pseudo_label: PseudoLabel = PseudoLabel()

@@ -1,0 +1,49 @@
+"""The processes that train one model together. Alone, every call here does nothing."""
+
+from typing import Any, TypeVar
+
+import torch
+from torch import distributed
+
+T = TypeVar("T")
+
+
+def size() -> int:
+    return distributed.get_world_size() if distributed.is_initialized() else 1
+
+
+def rank() -> int:
+    return distributed.get_rank() if distributed.is_initialized() else 0
+
+
+def leads() -> bool:
+    return rank() == 0
+
+
+def device() -> torch.device:
+    if torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    return torch.device("cpu")
+
+
+def agree(value: T) -> T:
+    """The leader's value, for decisions that hang on a clock or on the disk."""
+    box = [value]
+    if size() > 1:
+        distributed.broadcast_object_list(box, src=0)
+    return box[0]
+
+
+def gather(value: T) -> list[T]:
+    """Every process's value, by rank."""
+    values: list[Any] = [value] * size()
+    if size() > 1:
+        distributed.all_gather_object(values, value)
+    return values
+
+
+def share_buffers(module: torch.nn.Module) -> None:
+    """Batch statistics differ by process. All must predict with the leader's, which are saved."""
+    if size() > 1:
+        for buffer in module.buffers():
+            distributed.broadcast(buffer, src=0)

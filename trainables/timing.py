@@ -1,0 +1,64 @@
+"""Timing a few training steps, because what is fast differs by network and by machine."""
+
+import copy
+import statistics
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import platform
+from ensembling.storage import write_text
+from trainables import team
+from trainables.digests import digest
+from trainables.loop import Examples, Phase, Stepper
+from trainables.model import Model
+from trainables.settings import Precision
+
+FORWARD_SHARE = 0.33
+"""What predicting a row costs, beside training on it."""
+
+_MOST_STEPS = 12
+_ENOUGH_SECONDS = 0.5
+
+
+def available_precisions() -> list[Precision]:
+    """Half precision is a candidate only where the hardware has it."""
+    if team.device().type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return ["float32", "bfloat16" if native else "float16"]
+    features = torch.cpu.get_capabilities()
+    native = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+    return ["float32", "bfloat16"] if native else ["float32"]
+
+
+def seconds_a_row(model: Model, batch_size: int, precision: Precision, timings: Path) -> float:
+    """Kept in `timings`, so that networks of one shape always resolve to the same settings."""
+    gpu = team.device().type == "cuda"
+    hardware = (
+        torch.cuda.get_device_name() if gpu else (platform.machine(), torch.get_num_threads())
+    )
+    layers = [type(layer).__name__ for layer in model.network.modules()]
+    sizes = [tuple(weight.shape) for weight in model.network.parameters()]
+    inputs = model.front.shape, getattr(model.network, "size", None), batch_size
+    file = timings / digest(layers, sizes, inputs, precision, hardware, team.size())
+    if team.leads() and not file.exists():
+        share = max(2, batch_size // team.size())
+        write_text(file, repr(_time_a_step(copy.deepcopy(model), share, precision) / batch_size))
+    return team.agree(float(file.read_text()) if team.leads() else 0.0)
+
+
+def _time_a_step(model: Model, rows: int, precision: Precision) -> float:
+    batch = torch.randn(rows, *model.front.shape, device=team.device())
+    wanted = torch.rand(rows, model.target.outputs, device=team.device())
+    examples = Examples(lambda _: batch, np.arange(rows), wanted, rows)
+    phase = Phase(examples, model.target.loss, 1, rows, learning_rate=1e-6, weight_decay=0)
+    step = Stepper(model.train(), model.network, phase, precision)
+    times: list[float] = []
+    # The first step chooses kernels and allocates memory, so it does not count.
+    while len(times) < 3 or (len(times) < _MOST_STEPS and sum(times[1:]) < _ENOUGH_SECONDS):
+        start = time.perf_counter()
+        step(batch, wanted, phase.learning_rate).item()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:])

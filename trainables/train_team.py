@@ -1,0 +1,110 @@
+"""Running trials under Ray Train's `TorchTrainer`, one process for each device.
+
+A trainer takes many seconds to start, so its workers stay for trial after trial. They are told to
+stop instead of being killed, which is what makes Ray Train give their resources back.
+"""
+
+import tempfile
+import threading
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import ray.train
+from ray.train.backend import Backend
+from ray.train.torch import TorchConfig, TorchTrainer
+from ray.util.queue import Empty, Queue
+from torch import distributed
+
+from trainables import team
+from trainables.messages import Job, Report
+from trainables.trial import Runner, failure
+
+_ADVANCE, _LEAVE = "advance", "leave"
+
+
+class TeamRunner:
+    """Works like `Runner`, by passing each call on to the `Runner` of every worker."""
+
+    def __init__(self, workers: int, resources: dict[str, float], one_machine: bool) -> None:
+        self.scaling = ray.train.ScalingConfig(
+            num_workers=workers,
+            use_gpu=bool(resources["GPU"]),
+            resources_per_worker={name: amount for name, amount in resources.items() if amount},
+        )
+        self.one_machine = one_machine
+        self.trainer: threading.Thread | None = None
+        self.error: BaseException = RuntimeError("the Ray Train workers left")
+
+    def start(self, job: Job) -> None:
+        if self.trainer is None or not self.trainer.is_alive():
+            self.orders, self.reports = (Queue(actor_options={"num_cpus": 0}) for _ in range(2))
+            self.trainer = threading.Thread(target=self._fit, daemon=True)
+            self.trainer.start()
+        self.orders.put(job)
+
+    def advance(self) -> Report:
+        assert self.trainer is not None
+        self.orders.put(_ADVANCE)
+        while self.trainer.is_alive():
+            with suppress(Empty):
+                report: Report = self.reports.get(timeout=1)
+                return report
+        return failure(self.error)
+
+    def stop(self) -> None:
+        if self.trainer is not None and self.trainer.is_alive():
+            self.orders.put(_LEAVE)
+            self.trainer.join()
+
+    def _fit(self) -> None:
+        try:
+            # Results go to the workspace, so Ray Train's own folder holds nothing to keep.
+            with tempfile.TemporaryDirectory() as scratch:
+                meeting = Path(scratch, "meeting").as_uri() if self.one_machine else None
+                TorchTrainer(
+                    _work,
+                    train_loop_config={
+                        "orders": self.orders,
+                        "reports": self.reports,
+                        "meeting": meeting,
+                    },
+                    torch_config=_MeetInAFile() if meeting else None,
+                    scaling_config=self.scaling,
+                    run_config=ray.train.RunConfig(name=uuid.uuid4().hex, storage_path=scratch),
+                ).fit()
+        except Exception as error:
+            self.error = next(iter(getattr(error, "worker_failures", {}).values()), error)
+
+
+class _MeetInAFile(TorchConfig):
+    """Torch's usual meeting point listens on every address. On one machine a file will do."""
+
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _LeavesMeetingToWorkers
+
+
+class _LeavesMeetingToWorkers(Backend):
+    share_cuda_visible_devices = True
+
+
+def _work(config: dict[str, Any]) -> None:
+    if config["meeting"]:
+        context = ray.train.get_context()
+        distributed.init_process_group(
+            "nccl" if team.device().type == "cuda" else "gloo",
+            config["meeting"],
+            world_size=context.get_world_size(),
+            rank=context.get_world_rank(),
+        )
+    runner = Runner()
+    while (order := team.agree(config["orders"].get() if team.leads() else None)) != _LEAVE:
+        if isinstance(order, Job):
+            runner.start(order)
+            continue
+        report = runner.advance()
+        if team.leads():
+            config["reports"].put(report)
+    runner.stop()

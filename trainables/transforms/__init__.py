@@ -1,0 +1,1 @@
+"""Batched transforms: fronts that prepare raw rows, and augmentations with their views."""

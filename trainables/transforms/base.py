@@ -1,0 +1,60 @@
+"""The two kinds of transform that stand between a decoded row and a network."""
+
+import torch
+from torch import Tensor, nn
+
+from trainables.data.dataset import Fold
+
+
+class Front(nn.Module):
+    """What happens to a row before augmentation. It is fitted once and saved with the model."""
+
+    shape: tuple[int, ...]
+    """Of one prepared row."""
+
+    def fit(self, fold: Fold) -> None:
+        raise NotImplementedError
+
+    def forward(self, raw: Tensor) -> Tensor:
+        """The costly, deterministic part, whose result is kept between epochs and trials."""
+        raise NotImplementedError
+
+    def finish(self, prepared: Tensor) -> Tensor:
+        """The cheap part, done for each batch. It gives float32 of about unit spread."""
+        return prepared
+
+
+class Augmentation:
+    """A set of exact symmetries, and small random changes that `strength` scales.
+
+    Training draws both for each row. A test-time view takes the symmetries in turn and, once
+    they are used up, adds half-strength changes from a fixed quasi-random sequence.
+    """
+
+    n_symmetries: int
+    n_changes: int
+
+    def __init__(self, strength: float) -> None:
+        self.strength = strength
+
+    def apply(self, batch: Tensor, symmetry: Tensor, changes: Tensor, noisy: bool) -> Tensor:
+        """`symmetry` is (rows,) of indices, `changes` is (rows, n_changes) within -1 to 1."""
+        raise NotImplementedError
+
+    def random(self, batch: Tensor) -> Tensor:
+        symmetry = torch.randint(self.n_symmetries, (len(batch),), device=batch.device)
+        changes = torch.rand(len(batch), self.n_changes, device=batch.device) * 2 - 1
+        return self.apply(batch, symmetry, changes * self.strength, noisy=True)
+
+    def distinct_views(self, asked: int) -> int:
+        return asked if self.strength > 0 else min(asked, self.n_symmetries)
+
+    def view(self, batch: Tensor, number: int) -> Tensor:
+        if number == 0:
+            return batch
+        lap, symmetry = divmod(number, self.n_symmetries)
+        # The sequence's first point is a corner; its second is the centre, which changes nothing.
+        sobol = torch.quasirandom.SobolEngine(self.n_changes)
+        changes = (sobol.draw(lap + 2)[-1].to(batch.device) - 0.5) * self.strength
+        symmetries = torch.full((len(batch),), symmetry, device=batch.device)
+        return self.apply(batch, symmetries, changes.expand(len(batch), -1), noisy=False)

@@ -1,0 +1,40 @@
+"""Resizing images and standardising their channels."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from trainables.data.dataset import Fold, evenly
+from trainables.data.layout import Layout
+from trainables.transforms.base import Front
+
+_ROWS_TO_FIT = 512
+
+
+class ImageFront(Front):
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, layout: Layout, size: int) -> None:
+        super().__init__()
+        channels = layout.shape[0]
+        self.shape = (channels, size, size)
+        self.register_buffer("mean", torch.zeros(channels, 1, 1))
+        self.register_buffer("spread", torch.ones(channels, 1, 1))
+
+    def fit(self, fold: Fold) -> None:
+        pixels = self(torch.from_numpy(fold.inputs[evenly(fold.train_rows, _ROWS_TO_FIT)]))
+        spread, mean = torch.std_mean(pixels.float(), dim=(0, 2, 3))
+        self.mean.copy_(mean[:, None, None])
+        self.spread.copy_(spread.clamp_min(1)[:, None, None])
+
+    def forward(self, raw: Tensor) -> Tensor:
+        if raw.shape[1:] == self.shape:
+            return raw
+        resized = functional.interpolate(
+            raw.float(), self.shape[1:], mode="bicubic", antialias=True
+        )
+        return resized.round_().clamp_(0, 255).to(torch.uint8)
+
+    def finish(self, prepared: Tensor) -> Tensor:
+        return (prepared - self.mean) / self.spread

@@ -1,0 +1,29 @@
+"""A signal as a square picture of time against frequency, for image networks."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class Spectrogram(nn.Module):
+    """(rows, channels, samples) to (rows, channels, size, size) of log magnitudes."""
+
+    window: Tensor
+
+    def __init__(self, samples: int, size: int) -> None:
+        super().__init__()
+        self.size = size
+        self.hop = max(1, samples // size)
+        window = torch.hann_window(2 * max(self.hop, size))
+        self.register_buffer("window", window / window.norm(), persistent=False)
+
+    def forward(self, signals: Tensor) -> Tensor:
+        with torch.autocast(signals.device.type, enabled=False):
+            span = len(self.window)
+            padding = (span - self.hop + 1) // 2
+            frames = functional.pad(signals, (padding, padding)).unfold(2, span, self.hop)
+            spectra = torch.view_as_real(torch.fft.rfft(frames * self.window)[..., 1:])
+            power = spectra[..., 0].square() + spectra[..., 1].square()
+            if power.shape[2:] != (self.size, self.size):
+                power = functional.adaptive_avg_pool2d(power, self.size)
+            return power.log1p().transpose(2, 3).contiguous(memory_format=torch.channels_last)

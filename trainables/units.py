@@ -1,0 +1,65 @@
+"""The unit of work: one stage of one fold, stored whole under a key, and never trained twice."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import BaseFileLock, FileLock
+
+from ensembling.storage import atomically
+from ensembling.table import Scores
+
+WEIGHTS = "weights.safetensors"
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What a stage hands back."""
+
+    predictions: dict[str, Scores]
+    """By the parts of `Fold.to_predict`."""
+    weights: bytes
+    """In the safetensors format."""
+    curves: dict[str, list[float]]
+
+
+class Unit:
+    def __init__(self, store: Path, key: str) -> None:
+        self.key = key
+        self.folder = store / key
+        self.weights = self.folder / WEIGHTS
+
+    def exists(self) -> bool:
+        return self.folder.is_dir()
+
+    def lock(self) -> BaseFileLock:
+        return FileLock(self.folder.parent / ".locks" / self.key, thread_local=False)
+
+    def save(self, fitted: Fitted, seconds: float) -> None:
+        arrays: dict[str, Any] = fitted.predictions
+        with atomically(self.folder) as draft:
+            draft.mkdir()
+            np.savez(draft / "predictions.npz", **arrays)
+            (draft / WEIGHTS).write_bytes(fitted.weights)
+            facts = {"seconds": seconds, "curves": fitted.curves}
+            (draft / "unit.json").write_text(json.dumps(facts), encoding="utf-8")
+
+    def predictions(self, part: str) -> Scores:
+        with np.load(self.folder / "predictions.npz") as parts:
+            scores: Scores = parts[part]
+        return scores
+
+    @property
+    def seconds(self) -> float:
+        return float(self._facts["seconds"])
+
+    @property
+    def curves(self) -> dict[str, list[float]]:
+        return dict(self._facts["curves"])
+
+    @cached_property
+    def _facts(self) -> dict[str, Any]:
+        return dict(json.loads((self.folder / "unit.json").read_bytes()))
