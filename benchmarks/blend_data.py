@@ -19,6 +19,13 @@ SIZES = {
     "large": {"n_rows": 560_000, "n_members": 23, "metric": "auc", "kind": "binary"},
     "small": {"n_rows": 2_000, "n_members": 23, "metric": "auc", "kind": "binary"},
     "wide": {"n_rows": 30_000, "n_members": 30, "metric": "log_loss", "n_classes": 121},
+    "wide_auc": {
+        "n_rows": 30_000,
+        "n_members": 30,
+        "metric": "auc",
+        "kind": "multiclass",
+        "n_classes": 121,
+    },
     "tenfold": {"n_rows": 5_600_000, "n_members": 23, "metric": "auc", "kind": "binary"},
 }
 TEST_SHARE = 226 / 560

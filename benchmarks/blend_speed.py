@@ -1,6 +1,6 @@
 """The speed of blending, beside each peer in one run.
 
-python -m benchmarks.blend_speed {cma_es,greedy,bootstrap,whole} {large,small,wide,tenfold}
+python -m benchmarks.blend_speed {cma_es,greedy,bootstrap,whole} {large,small,wide,...}
 
 `greedy` needs --autogluon PYTHON, an interpreter that has `autogluon.core`. `cma_es` needs `cma`.
 """
@@ -40,6 +40,8 @@ def timed(work, repeats=1):
 def scikit_learn(problem, labels, scores):
     if problem.metric == "log_loss":
         return log_loss(labels, scores, labels=range(scores.shape[1]))
+    if scores.shape[1] > 1:
+        return roc_auc_score(labels, scores, multi_class="ovr")
     return roc_auc_score(labels, scores[:, 0])
 
 
@@ -67,7 +69,7 @@ def cma_es(size, given):
 
     def score(weights):
         blended = np.tensordot(weights.astype(np.float32), logits, 1)
-        scores = blended if problem.metric == "auc" else to_probabilities(task, blended)
+        scores = blended if task.kind == "binary" else to_probabilities(task, blended)
         return scikit_learn(problem, labels, scores)
 
     def peer():

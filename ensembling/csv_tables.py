@@ -75,8 +75,8 @@ def read_numeric_table(path: Path, text_columns: Iterable[str]) -> pd.DataFrame:
     except pa.ArrowInvalid:
         return read_table(path)
     frame: pd.DataFrame = table.to_pandas()
-    needs_care = (frame[n].str.contains(r"^\s|\s$|^$") for n in names if fold_name(n) in text)
-    if frame.empty or any(cells.any() for cells in needs_care):
+    texts = (frame[name] for name in names if fold_name(name) in text)
+    if frame.empty or any(((cells != cells.str.strip()) | (cells == "")).any() for cells in texts):
         return read_table(path)
     return frame.set_axis(pd.RangeIndex(n_skipped + 2, n_skipped + 2 + len(frame)))
 

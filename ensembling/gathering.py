@@ -43,7 +43,7 @@ class Gathering:
 
     def add(self, name: str, sources: Mapping[Part, Source], **details: Any) -> Member:
         scores: dict[str, Any] = {
-            part: self._read(part, *source)
+            part: self._read(part, *source, is_run="run_id" in details)
             for part, source in sources.items()
             if part != "holdout" or part in self._rows
         }
@@ -64,15 +64,15 @@ class Gathering:
             )
         return replace(self._problem, notes=(*self._problem.notes, *notes)), self._members
 
-    def _read(self, part: Part, given: Path | Predictions, source: str) -> Scores:
+    def _read(self, part: Part, given: Path | Predictions, source: str, is_run: bool) -> Scores:
         if isinstance(given, Path):
             given = open_predictions(given, text_columns(self._problem))
         if part not in self._rows:
             self._take_test_ids(given, source)
         truth = self._problem.train
-        aligned = align(
-            given, source, self._problem, self._rows[part], truth if part == "oof" else None
-        )
+        # A run's files are ours, so a perfect score there is not a column of labels.
+        labelled = truth if part == "oof" and not is_run else None
+        aligned = align(given, source, self._problem, self._rows[part], labelled)
         if aligned.by_position:
             self._by_position.append(source)
         if part == "test" and not self._test_order_is_given:

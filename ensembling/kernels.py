@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from llvmlite import ir
+from llvmlite import ir  # type: ignore[import-untyped, unused-ignore]
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
@@ -119,8 +119,16 @@ def add_counted_terms(terms: Array, slots: Array, counts: Array, sums: Array) ->
 
 
 @_compiled
-def count_picks(picks: Array, n_units: int, start: int, stop: int, counts: Array) -> None:
-    """Counts `picks[start:stop]`. A pick past the last unit repeats an earlier pick, in place."""
+def count_picks(
+    chances: Array, growth: int, picks: Array, start: int, stop: int, counts: Array
+) -> None:
+    """Turns `chances[start:stop]`, uniform from 0 to 1, into picks of units, and counts them.
+
+    With a `growth` of 1, every earlier pick is one more thing that can be picked.
+    """
+    n_units = len(counts)
+    for at in range(start, stop):
+        picks[at] = np.int32(chances[at] * (n_units + growth * at))
     for at in range(start, stop):
         if picks[at] >= n_units:
             picks[at] = picks[picks[at] - n_units]

@@ -95,7 +95,6 @@ def write_outputs(outcome: Outcome, result: BlendResult) -> None:
     from ensembling.report import render_report
 
     out, problem = result.out, outcome.problem
-    report = render_report(outcome, result)
     summary = {
         "written_by": _WRITER,
         **asdict(result),
@@ -104,7 +103,6 @@ def write_outputs(outcome: Outcome, result: BlendResult) -> None:
     del summary["out"]
     # First, so that the folder is known for a blend's even if the rest is cut short.
     write_text(out / SUMMARY, json.dumps(_without_nan(summary), indent=1, ensure_ascii=False))
-    write_text(out / REPORT, report)
     test = outcome.predict("test")
     tables = {
         SUBMISSION: outcome.submission(),
@@ -117,6 +115,7 @@ def write_outputs(outcome: Outcome, result: BlendResult) -> None:
             (out / name).unlink(missing_ok=True)  # It would pass for this blend's.
         else:
             write_csv(out / name, frame)
+    write_text(out / REPORT, render_report(outcome, result))
 
 
 def _holds_a_blend(out: Path) -> bool:

@@ -3,9 +3,10 @@
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from functools import cache
+from typing import Any, TypeVar
 
-from threadpoolctl import threadpool_limits  # type: ignore[import-untyped, unused-ignore]
+from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped, unused-ignore]
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -18,5 +19,10 @@ def in_parallel(job: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """`[job(item) for item in items]`. The results do not depend on the number of cores."""
     n_cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     n_threads = min(n_cores or 1, _MOST_THREADS)
-    with threadpool_limits(1, user_api="blas"), ThreadPoolExecutor(n_threads) as threads:
+    with _blas().limit(limits=1), ThreadPoolExecutor(n_threads) as threads:
         return list(threads.map(job, items))
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")

@@ -48,13 +48,12 @@ class Resampler:
         ends = np.cumsum([0, *sizes])
         dtype = np.uint8 if ends[-1] <= _MOST_FOR_BYTES * self.n_units else np.uint32
         by_draw = [np.zeros((len(draws), self.n_units), dtype) for _ in sizes]
-        choices = self.n_units + np.arange(ends[-1], dtype=np.float64) * predictive
-        for at, draw in enumerate(draws):
-            picks = np.random.default_rng([self._seed, draw]).random(ends[-1])
-            picks *= choices
-            units = picks.astype(np.int32)
+        chances, picks = np.empty(ends[-1]), np.empty(ends[-1], np.uint32)
+        rng = np.random.default_rng([self._seed, draws.start])
+        for at in range(len(draws)):
+            rng.random(out=chances)
             for counts, start, stop in zip(by_draw, ends, ends[1:], strict=False):
-                count_picks(units, self.n_units, start, stop, counts[at])
+                count_picks(chances, int(predictive), picks, start, stop, counts[at])
         return [self._by_row(by_draw.pop(0)) for _ in sizes]
 
     def _by_row(self, by_draw: NDArray[np.unsignedinteger]) -> Counts:

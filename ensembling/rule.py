@@ -15,6 +15,8 @@ from ensembling.thresholds import fit_thresholds
 
 _FLOOR = 1e-6
 """For log loss, the least that an average of probabilities gives to any class."""
+_TEMPERATURE_VALUES = 2**20
+"""Enough scores to fit one number to."""
 
 
 @dataclass(frozen=True)
@@ -70,14 +72,23 @@ def fit_rule(method: str, sample: Sample) -> Rule:
     task, metric = sample.task, sample.metric
     rule = Rule(task, metric, sample.scale, tuple(members), formula, np.ones(1), np.zeros(1))
     if metric.judges == "probabilities" and sample.options.temperature:
-        alone = replace(sample, stack=rule.logits(blended)[None], scale="logits")
-        return replace(rule, slope=fit_weights(alone).weights)
+        return _with_temperature(rule, replace(sample, stack=blended[None]))
     if metric.judges == "order" and sample.scale == "logits" and task.kind != "multiclass":
         return _on_common_scale(rule, blended, offered.stack.mean(axis=0))
     if sample.fits_thresholds:
         thresholds = fit_thresholds(metric, task, sample.truth, rule.finish(blended))
         return replace(rule, thresholds=thresholds)
     return rule
+
+
+def _with_temperature(rule: Rule, blended: Sample) -> Rule:
+    """A temperature is the weight of the blend taken as a single member, on logits."""
+    share = _TEMPERATURE_VALUES / blended.stack.size
+    if share < 1:
+        rng = np.random.default_rng(blended.options.seed)
+        blended = blended.rows(rng.random(len(blended.truth)) < share)
+    on_logits = replace(blended, stack=rule.logits(blended.stack), scale="logits")
+    return replace(rule, slope=fit_weights(on_logits).weights)
 
 
 def _on_common_scale(rule: Rule, blended: Floats, plain: Floats) -> Rule:

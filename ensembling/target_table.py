@@ -51,8 +51,7 @@ def read_target(path: Path, metric: str, columns: Columns) -> Problem:
 
     notes = []
     if not labels:
-        usual = next(filter(None, (match_name(rest, name) for name in _LABEL_NAMES)), None)
-        labels = [usual or rest[0]]
+        labels = [next((name for name in rest if name.casefold() in _LABEL_NAMES), rest[0])]
         if unused := [name for name in rest if name not in labels]:
             notes.append(
                 f"The label is the column {labels[0]!r} of {path.name}, and {some_of(unused)}"

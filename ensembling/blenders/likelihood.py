@@ -18,8 +18,8 @@ class Likelihood:
         labels = sample.truth.labels
         targets = labels[:, None] if sample.scale == "values" else indicators(sample.task, labels)
         self._targets = targets.astype(sample.stack.dtype)
-        weights: Floats = row_weights(sample.truth)
-        weights = weights / (weights.mean() or 1.0)
+        given = row_weights(sample.truth)
+        weights: Floats = given / (given.mean() or 1.0)
         if not self._on_logits:
             variance = min(np.square(one - self._targets).mean() for one in sample.stack)
             weights = weights / max(variance, 1e-12 * self._targets.var(), 1e-30)

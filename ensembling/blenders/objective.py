@@ -5,6 +5,7 @@ import numpy as np
 from ensembling.blenders.base import Sample, weighted_sum
 from ensembling.inputs import to_probabilities
 from ensembling.metrics.base import Floats
+from ensembling.parallel import in_parallel
 from ensembling.thresholds import fit_thresholds
 
 _CACHED_VALUES = 2**18
@@ -25,19 +26,26 @@ class Objective:
         elif averages_only and sample.scale == "probabilities":
             self._task, truth, self.stack = self._metric.shortcut(self._task, truth, self.stack)
         self._search = self._metric.searcher(self._task, truth)
+        # Softmax and AUC are several times faster when each column is contiguous in memory.
+        self._by_column = self.stack.shape[2] > 1 and self._metric.judges != "classes"
+        if self._by_column:
+            self.stack = np.ascontiguousarray(self.stack.swapaxes(1, 2))
 
-    def of_blends(self, blends: Floats) -> Floats:
-        """The losses of (candidates, rows, columns). An undefined score is the worst."""
+    def _of_blends(self, blends: Floats) -> Floats:
+        """The losses of blends laid out like the stack. An undefined score is the worst."""
+        blends = blends.swapaxes(1, 2) if self._by_column else blends
         answers = self._metric.answers(self._task, self._scores(blends), self._thresholds)
         losses = -self._metric.sign * self._search(answers)
         return np.where(np.isnan(losses), np.inf, losses)
 
     def of_weights(self, weights: Floats) -> Floats:
         """The losses of (candidates, members). One product reads the members once for many."""
-        losses = []
+        losses: list[Floats] = []
         for some in self._batches(len(weights), _PRODUCT_VALUES):
             blends = weighted_sum(weights[some], self.stack)
-            losses += [self.of_blends(blends[few]) for few in self._batches(len(blends))]
+            batches = [blends[few] for few in self._batches(len(blends))]
+            worth_threads = len(batches) > 1 and blends[0].size > _CACHED_VALUES
+            losses += (in_parallel if worth_threads else map)(self._of_blends, batches)
         return np.concatenate(losses)
 
     def of_additions(self, total: Floats, n_picked: int) -> Floats:
@@ -46,7 +54,7 @@ class Objective:
         for few in self._batches(len(self.stack)):
             blends = self.stack[few] + total
             blends *= 1 / (n_picked + 1)
-            losses.append(self.of_blends(blends))
+            losses.append(self._of_blends(blends))
         return np.concatenate(losses)
 
     def _batches(self, n_candidates: int, n_values: int = _CACHED_VALUES) -> list[slice]:
@@ -61,6 +69,7 @@ class Objective:
         if self._task.kind != "multiclass":
             return blends
         # Log-probabilities have the same order, and spread more evenly over the AUC's bins.
-        shifted = blends - blends.max(axis=-1, keepdims=True)
-        shifted -= np.log(np.exp(np.maximum(shifted, -60)).sum(axis=-1, keepdims=True))
-        return np.asarray(shifted)
+        blends -= blends.max(axis=-1, keepdims=True)
+        powers = np.maximum(blends, -60)
+        blends -= np.log(np.exp(powers, out=powers).sum(axis=-1, keepdims=True))
+        return blends
