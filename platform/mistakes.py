@@ -1,5 +1,6 @@
 """Turning pydantic's report on a spec into one sentence about the first mistake."""
 
+import difflib
 import typing
 from collections.abc import Iterator
 from typing import Any, Literal, TypeVar
@@ -32,7 +33,7 @@ def unknown_key(model: type[BaseModel], name: object, prefix: str) -> str:
         if (inner := section_of(field.annotation))
         for key in inner.model_fields
     }
-    if name in within:
+    if name in within and not difflib.get_close_matches(str(name), model.model_fields, cutoff=0.8):
         return f"{prefix}{name} is not a setting. Did you mean {within[str(name)]!r}?"
     return f"{prefix}{name} is not a setting. {suggest(name, model.model_fields)}"
 

@@ -18,6 +18,7 @@ from trainables.tune_actor import TrialActor
 
 # The workspace is the record, so Tune's own logs, snapshots and signal handling are not wanted.
 _BARE_TUNE = {
+    "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "100000000",

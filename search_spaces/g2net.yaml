@@ -8,7 +8,7 @@ data:
   file: id
   label: target
   sample_rate: 2048
-  simulate: {train: 6000, test: 3000, snr: [3, 12]}
+  simulate: {train: 4500, test: 3000, snr: [4, 12]}
 metric: auc
 folds: 3
 budget: 5m
@@ -21,6 +21,7 @@ families:
     leak: {range: [0.01, 0.33], log: true, when: {activation: leaky_relu}}
     augment: &augment {strength: {range: [0, 1]}, negate: true, swap: [0, 1]}
     pseudo_label: {rounds: [0, 1, 2]}
+    learning_rate: 0.005
     epochs: 4
   plain_cnn: # On spectrograms.
     signal: *signal

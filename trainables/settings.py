@@ -24,7 +24,7 @@ def only_for(kind: str) -> dict[str, Any]:
 
 class Augment(Settings):
     strength: float = Field(
-        0.3, ge=0, le=1, description="Scales every random warp, shift, mask, noise and colour."
+        0.2, ge=0, le=1, description="Scales every random warp, shift, mask, noise and colour."
     )
     symmetry: Literal["none", "mirror", "flips", "dihedral", "rotation"] = Field(
         "none",
@@ -44,7 +44,7 @@ class Augment(Settings):
 
 class Signal(Settings):
     whiten: bool = Field(
-        True, description="Divide by the mean spectrum of the fold's training rows."
+        False, description="Divide by the mean spectrum of the fold's training rows."
     )
     high_pass: float = Field(
         0, ge=0, description="Drop frequencies below this many Hz. Needs `data.sample_rate`."
@@ -67,7 +67,7 @@ class NetworkSettings(Settings):
         "auto", description="`auto` takes as many as the budget allows, up to the family's limit."
     )
     batch_size: int = Field(64, ge=2, description="Rows a step, over all workers.")
-    learning_rate: float = Field(5e-3, gt=0, description="AdamW's peak, after the warm-up.")
+    learning_rate: float = Field(7e-3, gt=0, description="AdamW's peak, after the warm-up.")
     weight_decay: float = Field(0.05, ge=0, description="AdamW's decay, on kernels only.")
     dropout: float = Field(0.1, ge=0, lt=1, description="Before the last layer.")
     precision: Precision | Literal["auto"] = Field(

@@ -12,7 +12,7 @@ class Layout(BaseModel):
     kind: Literal["image", "signal"]
     shape: tuple[int, ...]
     """(channels, side, side) of uint8, or (channels, samples) of float32."""
-    fit: Literal["pad", "stretch"] = "pad"
+    fit: Literal["pad", "stretch"] = "stretch"
     sample_rate: float | None = None
 
     @property

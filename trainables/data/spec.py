@@ -52,7 +52,7 @@ class DataSpec(Settings):
         description="The side at which images are stored. "
         "By default the median image's longer side, at most 256.",
     )
-    fit: Literal["pad", "stretch"] = Field("pad", description="How an image is made square.")
+    fit: Literal["pad", "stretch"] = Field("stretch", description="How an image is made square.")
     sample_rate: float | None = Field(None, gt=0, description="Of signals, in Hz.")
     simulate: Simulation | None = Field(
         None, description="Simulated gravitational-wave data, used when there is no root."

@@ -1,5 +1,6 @@
 """A plain image CNN: stages of 3 x 3 convolutions, each twice as wide and half as large."""
 
+from itertools import count
 from typing import ClassVar
 
 from pydantic import Field
@@ -16,7 +17,7 @@ _MOST_WIDENING = 8
 
 class PlainCnnSettings(Activated, ImageSettings):
     width: Count = Field(16, description="Channels of the first stage.")
-    depth: Count = Field(2, description="Convolutions in each stage after the first.")
+    depth: Count = Field(1, description="Convolutions in each stage but the last.")
 
 
 class PlainCnn(ImageFamily[PlainCnnSettings]):
@@ -37,20 +38,22 @@ class PlainCnn(ImageFamily[PlainCnnSettings]):
                 settings.new_activation(),
             ]
 
-        width, side = settings.width, size // 2
-        layers = convolution(channels, width, halve=True)
-        while side >= 2 * _SMALLEST_MAP:
-            wider = min(2 * width, _MOST_WIDENING * settings.width)
-            layers += convolution(width, wider, halve=True)
-            for _ in range(settings.depth - 1):
-                layers += convolution(wider, wider)
+        layers: list[nn.Module] = []
+        width, side = channels, size
+        for stage in count():
+            wider, halve = settings.width * min(2**stage, _MOST_WIDENING), side >= 2 * _SMALLEST_MAP
+            layers += convolution(width, wider, halve)
             width, side = wider, side // 2
+            if not halve:
+                break
+            for _ in range(settings.depth - 1):
+                layers += convolution(width, width)
         return nn.Sequential(
             *layers,
             ConcatPool(),
-            nn.Linear(2 * width, 4 * width, bias=False),
-            nn.BatchNorm1d(4 * width),
+            nn.Linear(2 * width, 2 * width, bias=False),
+            nn.BatchNorm1d(2 * width),
             settings.new_activation(),
             nn.Dropout(settings.dropout),
-            nn.Linear(4 * width, len(context.task.columns)),
+            nn.Linear(2 * width, len(context.task.columns)),
         )

@@ -59,5 +59,6 @@ class ImageAugmentation(Augmentation):
             dim=1,
         ).view(-1, 2, 3)
         grid = functional.affine_grid(matrix, list(batch.shape), align_corners=False)
-        warped = functional.grid_sample(batch, grid, padding_mode="border", align_corners=False)
+        # Bilinear sampling would blur every training image and no test image.
+        warped = functional.grid_sample(batch, grid, "bicubic", "border", align_corners=False)
         return torch.addcmul(brightness.view(-1, 1, 1, 1), warped, contrast.exp().view(-1, 1, 1, 1))

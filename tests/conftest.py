@@ -1,0 +1,21 @@
+import os
+
+import pytest
+
+from tests import samples
+
+# No test may reach a user's own server or the model hub, whatever the shell has set.
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+os.environ.pop("RAY_ADDRESS", None)
+os.environ |= {"HF_HUB_OFFLINE": "1", "MLFLOW_DISABLE_TELEMETRY": "true"}
+
+
+@pytest.fixture(scope="session")
+def images(tmp_path_factory):
+    """A folder with train.csv, test.csv and small images of three classes. Do not change it."""
+    return samples.write_table(tmp_path_factory.mktemp("images"), samples.image)
+
+
+@pytest.fixture(scope="session")
+def signals(tmp_path_factory):
+    return samples.write_table(tmp_path_factory.mktemp("signals"), samples.signal)

@@ -1,0 +1,210 @@
+"""Whole searches on real Ray, started through the product's own guard, as a user types them."""
+
+import ipaddress
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import yaml
+
+from platform.results import predictions
+from platform.tracking import connect_to, trial_runs
+from platform.workspace import Workspace
+from tests.samples import oof_of, quick, search_here, spec, unit_times
+from trainables.families import FAMILIES
+
+PATIENCE = 600
+
+
+class Command:
+    """`python -m platform.search` in a folder and a home of its own, with its sockets watched."""
+
+    def __init__(self, folder, tree, *options, **variables):
+        self.folder, self.workspace = folder, Workspace(folder / "runs" / "spec")
+        (folder / "spec.yaml").write_text(yaml.safe_dump(tree))
+        (folder / "home").mkdir(exist_ok=True)
+        environment = {k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "MLFLOW_"))}
+        environment |= {
+            "HOME": str(folder / "home"),
+            "PYTHONPATH": str(Path(__file__).parent / "watch"),
+            "WATCH_LOG": str(folder / "watch.log"),
+        }
+        with (folder / "output.txt").open("w") as output:
+            self.process = psutil.Popen(
+                [sys.executable, "-m", "platform.search", "spec.yaml", *options],
+                cwd=folder,
+                env=environment | variables,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        self.family, self.listening = set(), set()
+
+    @property
+    def output(self):
+        return (self.folder / "output.txt").read_text()
+
+    def wait(self, until=lambda: False):
+        deadline = time.monotonic() + PATIENCE
+        while self.process.poll() is None and not until():
+            if time.monotonic() > deadline:
+                for process in [self.process, *self.process.children(recursive=True)]:
+                    process.kill()
+                pytest.fail(f"The search hangs:\n{self.output}")
+            with suppress(psutil.Error):
+                self.family |= set(self.process.children(recursive=True))
+            for process in [self.process, *self.family]:
+                with suppress(psutil.Error):
+                    sockets = process.net_connections("tcp")
+                    self.listening |= {s.laddr.ip for s in sockets if s.status == "LISTEN"}
+            time.sleep(0.3)
+        return self.process.returncode
+
+    def check_it_kept_to_itself(self):
+        watched = (self.folder / "watch.log").read_text()
+        assert "dashboard.py" in watched  # The process that would ask the clouds was watched.
+        assert "refused" not in watched
+        assert self.listening
+        for address in map(ipaddress.ip_address, self.listening):
+            assert (getattr(address, "ipv4_mapped", None) or address).is_loopback
+        assert not (self.folder / "home" / ".ray").exists()
+        _, alive = psutil.wait_procs(self.family, timeout=30)
+        assert not [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+        for noise in ("Traceback", "WARNING", "INFO", "pid=", "\x1b["):
+            assert noise not in self.output
+
+
+def every_family(root, **changes):
+    families = {name: quick(name, epochs=6, pseudo_label={"rounds": 1}) for name in FAMILIES}
+    return spec(root, families, threads=1, **changes)
+
+
+def test_a_search_in_warm_actors_survives_a_lost_worker_and_ctrl_c_then_resumes(signals, tmp_path):
+    tree = every_family(signals)
+    tree["families"]["branch_cnn"]["epochs"] = 60  # Long enough to be caught in the middle.
+    first = Command(tmp_path, tree)
+
+    def folds_done():
+        return sum(len(record.folds) for record in first.workspace.trials()[:1])
+
+    first.wait(until=lambda: folds_done() >= 1)
+    actors = [p for p in first.process.children(recursive=True) if "TrialActor" in p.cmdline()[0]]
+    assert actors
+    for actor in actors:
+        actor.kill()
+    first.wait(until=lambda: folds_done() >= 2)
+    os.killpg(first.process.pid, signal.SIGINT)  # As a terminal does.
+    assert first.wait() == 130, first.output
+    first.check_it_kept_to_itself()
+    kept = unit_times(first.workspace.root)
+
+    second = Command(tmp_path, tree)
+    assert second.wait() == 0, second.output
+    second.check_it_kept_to_itself()
+    assert kept.items() <= unit_times(second.workspace.root).items()
+    for words in ("3 complete", "90% interval", "unshaken blend runs/spec"):
+        assert words in second.output
+    workspace = second.workspace
+    summary = json.loads((workspace.root / "summary.json").read_text())
+    assert summary["interval"][0] <= summary["score"] <= summary["interval"][1]
+    for name in ("submission.csv", "oof.csv", "test.csv", "report.html", "model"):
+        assert (workspace.root / name).exists()
+    store = connect_to(workspace)
+    runs = store.client.search_runs([store.experiment_id], "tags.`unshaken.kind` = 'trial'")
+    assert [run.info.status for run in runs] == ["FINISHED"] * len(FAMILIES)
+
+    undisturbed = search_here(tree, tmp_path / "undisturbed")
+    for record in workspace.trials():
+        assert np.array_equal(
+            predictions(workspace, record, "oof"), oof_of(undisturbed, record.number)
+        )
+
+
+def test_every_family_trains_on_two_workers_and_a_pruned_trial_frees_them(signals, tmp_path):
+    import unshaken
+
+    tree = every_family(signals, workers=2, metric="log_loss")
+    for settings in tree["families"].values():
+        settings |= {"epochs": 10, "learning_rate": 5e-3}
+    tree["families"]["branch_cnn"]["learning_rate"] = [5e-3, 1e-9, 1e30]
+    command = Command(tmp_path, tree)
+    assert command.wait() == 0, command.output
+    command.check_it_kept_to_itself()
+    workspace = command.workspace
+    records = workspace.trials()
+    assert [record.state for record in records[:3]] == ["complete"] * 3
+    assert sorted(record.state for record in records[3:]) == ["failed", "pruned"]
+    for record in records[:3]:
+        right = (
+            predictions(workspace, record, "oof").argmax(axis=1) == workspace.problem.train.labels
+        )
+        assert right.mean() > 0.8, record.name
+    # Each worker predicted a share of the rows, and only the leader's weights were saved.
+    scores = unshaken.load(workspace.model).scores(
+        [signals / file for file in workspace.problem.test_ids]
+    )
+    submitted = np.loadtxt(
+        workspace.root / "submission.csv", delimiter=",", skiprows=1, usecols=(1, 2, 3)
+    )
+    np.testing.assert_allclose(scores, submitted, atol=1e-4)
+
+
+@contextmanager
+def running_cluster(folder, token):
+    code = f"""
+import pathlib, sys
+from platform.cluster import ray_session
+with ray_session(None, pathlib.Path({str(folder / "ray.log")!r})):
+    import ray
+    print(ray.get_runtime_context().gcs_address, flush=True)
+    sys.stdin.readline()
+    print(len(ray.nodes()), flush=True)
+"""
+    with subprocess.Popen(
+        [sys.executable, "-c", code],
+        env=os.environ | {"RAY_AUTH_TOKEN": token},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as head:
+        yield head.stdout.readline().strip()
+        assert head.communicate("\n", timeout=PATIENCE)[0].strip() == "1"  # It was left running.
+
+
+def test_a_running_cluster_another_store_and_a_trainer_of_one(images, tmp_path, monkeypatch):
+    tree, store = spec(images, trainer=True, threads=1), f"sqlite:///{tmp_path}/elsewhere.db"
+    monkeypatch.chdir(tmp_path)
+    with running_cluster(tmp_path, "a" * 64) as address:
+        command = Command(
+            tmp_path,
+            tree,
+            *("--address", address),
+            RAY_AUTH_TOKEN="a" * 64,
+            RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+            MLFLOW_TRACKING_URI=store,
+        )
+        assert command.wait() == 0, command.output
+    workspace = command.workspace
+    assert not (workspace.root / "mlflow.db").exists()
+    (record,) = workspace.trials()
+    alone = oof_of(search_here(tree, tmp_path / "alone"))
+    assert np.array_equal(predictions(workspace, record, "oof"), alone)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", store)
+    assert trial_runs(workspace, connect_to(workspace))[0].info.status == "FINISHED"
+
+
+def test_a_mistake_gets_one_line_and_ray_never_starts(images, tmp_path):
+    command = Command(tmp_path, spec(images), "--set", "families.plain_cnn.widht=8")
+    assert command.wait() == 2
+    assert command.output.splitlines() == [
+        "Error: spec.yaml: families.plain_cnn.widht is not a setting. Did you mean 'width'?"
+    ]
+    assert not command.family

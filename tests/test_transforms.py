@@ -1,0 +1,125 @@
+"""The batched transforms against slow, obvious versions."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import scipy.signal
+import torch
+
+from trainables.data.layout import Layout
+from trainables.settings import Augment, Signal
+from trainables.transforms.image_augmentation import ImageAugmentation
+from trainables.transforms.signal_augmentation import SignalAugmentation
+from trainables.transforms.signal_front import SignalFront
+from trainables.transforms.spectrogram import Spectrogram
+
+
+def fitted_front(strain, labels, **settings):
+    layout = Layout(kind="signal", shape=strain.shape[1:], sample_rate=512)
+    front = SignalFront(layout, Signal(**settings))
+    task, rows = SimpleNamespace(kind="binary"), np.arange(len(strain))
+    front.fit(
+        SimpleNamespace(
+            inputs=strain, layout=layout, task=task, train_rows=rows, train_labels=labels
+        )
+    )
+    return front
+
+
+def test_whitening_matches_the_recipe_in_float64_at_the_scale_of_real_strain():
+    rng = np.random.default_rng(0)
+    strain = 1e-20 * scipy.signal.lfilter([1], [1, -0.95], rng.normal(size=(200, 3, 512)))
+    labels = np.arange(200) % 2
+    strain[labels == 1] += 1e-18 * np.sin(np.arange(512))  # Must stay out of the noise spectrum.
+
+    extended = np.pad(strain, ((0, 0), (0, 0), (256, 256)), "reflect", reflect_type="odd")
+    spectra = np.fft.fft(extended * scipy.signal.windows.tukey(1024, 0.5))
+    slow = np.fft.ifft(spectra / np.abs(spectra[labels == 0]).mean(axis=0)).real[..., 256:768]
+    slow /= slow[labels == 0].std(axis=(0, 2), keepdims=True)
+
+    strain = strain.astype(np.float32)
+    fast = fitted_front(strain, labels, whiten=True)(torch.from_numpy(strain)).numpy()
+    np.testing.assert_allclose(fast[labels == 0], slow[labels == 0], atol=0.02)
+
+
+@pytest.mark.parametrize(("hertz", "kept"), [(5, False), (40, True), (200, False)])
+def test_only_the_band_between_the_high_pass_and_the_new_limit_is_kept(hertz, kept):
+    noise = np.random.default_rng(0).normal(size=(50, 1, 1026)).astype(np.float32)
+    front = fitted_front(noise, np.zeros(50), whiten=False, high_pass=20, downsample=4)
+    tone = torch.sin(2 * torch.pi * hertz * torch.arange(1026) / 512)[None, None]
+    filtered = front(tone)
+    assert filtered.shape == (1, 1, 256)
+    assert (filtered[..., 32:-32].std() > 0.05) == kept
+
+
+def test_a_silent_channel_stays_silent():
+    strain = np.random.default_rng(0).normal(size=(8, 2, 64)).astype(np.float32)
+    strain[:, 1] = 0
+    whitened = fitted_front(strain, np.zeros(8), whiten=True)(torch.from_numpy(strain))
+    assert whitened[:, 0].isfinite().all()
+    assert (whitened[:, 1] == 0).all()
+
+
+@pytest.mark.parametrize(
+    ("symmetry", "count"), [("none", 1), ("mirror", 2), ("flips", 4), ("dihedral", 8)]
+)
+def test_image_views_are_exactly_the_declared_symmetries(symmetry, count):
+    picture = torch.rand(1, 2, 6, 6)
+    turns = [picture.rot90(k, (2, 3)) for k in (0, 2, 1, 3)]
+    allowed = [each for turned in turns for each in (turned, turned.flip(3))][:count]
+    augmentation = ImageAugmentation(Augment(strength=0, symmetry=symmetry))
+
+    def which(view):
+        (found,) = [i for i, one in enumerate(allowed) if torch.allclose(view, one, atol=1e-5)]
+        return found
+
+    assert augmentation.distinct_views(100) == count
+    assert {which(augmentation.view(picture, number)) for number in range(count)} == set(
+        range(count)
+    )
+    torch.manual_seed(0)
+    drawn = augmentation.random(picture.expand(200, -1, -1, -1))
+    assert {which(one[None]) for one in drawn} == set(range(count))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda s: ImageAugmentation(Augment(strength=s)),
+        lambda s: SignalAugmentation(Augment(strength=s), 3),
+    ],
+)
+def test_strength_scales_the_change_and_views_repeat(make):
+    is_image = isinstance(make(0), ImageAugmentation)
+    wave = torch.sin(torch.arange(1024) / 200.0)
+    batch = (wave.view(32, 32) if is_image else wave).expand(
+        64, 3, *([-1, -1] if is_image else [-1])
+    )
+    torch.manual_seed(0)
+    changes = [(make(strength).random(batch) - batch).abs().mean() for strength in (0, 0.3, 1)]
+    assert 0 == changes[0] < changes[1] < changes[2]
+    assert torch.equal(make(1).view(batch, 3), make(1).view(batch, 3))
+    assert not torch.equal(make(1).view(batch, 2), make(1).view(batch, 3))
+
+
+def test_signal_symmetries_and_shifts_match_numpy():
+    batch = torch.randn(4, 3, 100)
+    augmentation = SignalAugmentation(Augment(negate=True, swap=(0, 1)), 3)
+    shifts = torch.tensor([[0.0, 0, 0], [1, 0, 0], [-0.5, 0, 0], [0, 0, 0]])
+    moved = augmentation.apply(batch, torch.arange(4), shifts, noisy=False).numpy()
+    rows = batch.numpy()
+    assert np.array_equal(moved[0], rows[0])
+    assert np.array_equal(moved[1], -np.pad(rows[1, :, 6:], ((0, 0), (0, 6))))
+    assert np.array_equal(moved[2], np.pad(rows[2, [1, 0, 2], :-3], ((0, 0), (3, 0))))
+    assert np.array_equal(moved[3], -rows[3, [1, 0, 2]])
+
+
+@pytest.mark.parametrize("samples", [100, 1024, 5000])
+def test_a_spectrogram_is_square_with_a_tone_in_its_row(samples):
+    tone = torch.sin(torch.arange(samples) * torch.pi / 2)[
+        None, None
+    ]  # Half the highest frequency.
+    picture = Spectrogram(samples, 16)(tone)
+    assert picture.shape == (1, 1, 16, 16)
+    assert picture[0, 0, :, 8].argmax() == 7
