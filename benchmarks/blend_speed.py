@@ -45,6 +45,12 @@ def scikit_learn(problem, labels, scores):
     return roc_auc_score(labels, scores[:, 0])
 
 
+def in_double(scores):
+    """So that scikit-learn's own rounding does not show as a difference."""
+    scores = scores.astype(np.float64)
+    return scores / scores.sum(axis=1, keepdims=True) if scores.shape[1] > 1 else scores
+
+
 def fit(method, problem, members, given, **options):
     """The time from the members' probabilities to the weights, once the kernels are loaded."""
 
@@ -95,8 +101,7 @@ def greedy(size, given):
         command = [given.autogluon, script, file, problem.task.kind, problem.metric, "25"]
         peer = json.loads(subprocess.check_output(command).splitlines()[-1])
     compare("AutoGluon", peer["seconds"], ours)
-    blends = (np.tensordot(one, stack, 1) for one in (peer["weights"], weights))
-    blends = (one / one.sum(axis=1)[:, None] if one.shape[1] > 1 else one for one in blends)
+    blends = (in_double(np.tensordot(one, stack, 1)) for one in (peer["weights"], weights))
     print(problem.metric, *(f"{scikit_learn(problem, labels, one):.9f}" for one in blends))
 
 
@@ -118,7 +123,7 @@ def bootstrap(size, given, n_draws=1000, n_checked=2):
 
     part, _ = timed(lambda: loop(rng.integers(len(truth), size=(n_checked, len(truth)))))
     compare(f"scikit-learn, scaled from {n_checked} draws", part * n_draws / n_checked, ours)
-    members = [replace(member, oof=member.oof.astype(np.float64)) for member in members]
+    members = [replace(member, oof=in_double(member.oof)) for member in members]
     (counts,) = resampler.counts(sizes, range(1), predictive=False)
     expected = loop([np.repeat(np.arange(len(truth)), counts[:, 0])])
     print(f"largest difference on the same draw: {np.abs(scores[:, :1] - expected).max():.1e}")

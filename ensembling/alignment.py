@@ -19,6 +19,7 @@ from ensembling.table import Problem, Scores, Task, Truth
 
 FOLD_NAMES = (FOLD, "kfold", "fold_id")
 _NOT_SCORES = {fold_name(name) for name in (*FOLD_NAMES, "group", "weight", "split")}
+_PREDICTION = r"oof|p$|(y_?)?(pred|prob|score|logit|conf)"
 _ROUNDING = 1e-4
 _FRACTION = r"[+-]?\d*[.,]\d+([eE][+-]?\d+)?"
 
@@ -54,21 +55,14 @@ def align(
             f"{source} has {len(frame)} rows and no {problem.id_column!r} column, but"
             f" {rows.origin} has {len(rows)}. Add the ids, or save one row for each, in order."
         )
-    names = [
-        name
-        for name in frame.columns
-        if name in task.columns
-        or (
-            name != id_column
-            and not name.startswith(UNNAMED)
-            and fold_name(name) not in _NOT_SCORES
-        )
-    ]
+    names = _possible_scores(frame, id_column, task)
     labels = match_name(names, task.label_column) if len(names) > 1 else None
     if labels is not None and labels not in task.classes:
         names.remove(labels)
         if truth is not None and task.kind != "multilabel":
             _check_same_labels(frame, labels, source, task, truth, rows.origin)
+    if len(task.columns) == 1 and class_columns(task, names) is None:
+        names = [name for name in names if re.match(_PREDICTION, name.casefold())] or names
     scores = _scores(frame, names, source, problem)
     if truth is not None:
         _refuse_labels_as_scores(scores, source, truth)
@@ -78,6 +72,21 @@ def align(
     )
     folds = pd.factorize(frame[fold_column])[0].astype(np.int64) if fold_column else None
     return Aligned(scores, folds, id_column is None, positions is not None)
+
+
+def _possible_scores(frame: pd.DataFrame, id_column: str | None, task: Task) -> list[str]:
+    """The columns that are not ids, folds, paths or other text."""
+
+    def is_known_otherwise(name: str) -> bool:
+        return name == id_column or name.startswith(UNNAMED) or fold_name(name) in _NOT_SCORES
+
+    def is_text(name: str) -> bool:
+        if name in (task.label_column, *task.classes) or frame[name].dtype.kind in "fiub":
+            return False
+        return not frame[name].iloc[:100].astype(str).str.fullmatch(r"[-+\d.,eE]+").any()
+
+    names = [name for name in frame.columns if name in task.columns or not is_known_otherwise(name)]
+    return [name for name in names if not is_text(name)] or names
 
 
 def find_id_column(frame: pd.DataFrame, problem: Problem, rows: Rows | None = None) -> str | None:

@@ -152,6 +152,12 @@ def _score(blend: Blend, truth: Truth, scores: Scores) -> float:
     return blend.rule.metric.tally(blend.task, truth, blend.rule.answers(scores)).score()
 
 
+def _is_reversed(truth: Truth, member: Member) -> bool:
+    """Beyond what chance would give."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return bool(np.corrcoef(truth.labels, member.oof[:, 0])[0, 1] < -4 / np.sqrt(len(truth)))
+
+
 def _warnings(outcome: Outcome) -> Iterator[str]:
     truth, board = outcome.problem.train, outcome.leaderboard
     n_groups = len(truth) if truth.groups is None else len(np.unique(truth.groups))
@@ -162,6 +168,14 @@ def _warnings(outcome: Outcome) -> Iterator[str]:
         yield (
             "Some groups lie in several of the members' folds. If the test set has other groups,"
             " every score here is too good."
+        )
+    if outcome.problem.task.kind == "binary" and all(
+        _is_reversed(truth, m) for m in outcome.members
+    ):
+        negative, positive = outcome.problem.task.classes
+        yield (
+            f"Every member scores {negative!r} higher than {positive!r}. Predictions should be"
+            f" the probability of {positive!r}."
         )
     if outcome.problem.holdout is not None:
         used = (one for one in outcome.members if one.name in outcome.blend.members)

@@ -61,6 +61,11 @@ class PredictionFolder:
 
     def gather(self, gathering: Gathering, chosen: Sequence[str]) -> None:
         """`chosen` holds names or patterns such as `lgb*`; if it is empty, every member."""
+        chosen = [
+            pattern.strip()
+            for text in chosen
+            for pattern in ([text] if text in self.oof else text.split(","))
+        ]
         for pattern in chosen:
             if not any(_matches(name, pattern) for name in self.oof):
                 raise InputError(f"There is no member {pattern!r}. {suggest(pattern, self.oof)}")

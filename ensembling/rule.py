@@ -73,7 +73,7 @@ def fit_rule(method: str, sample: Sample) -> Rule:
     rule = Rule(task, metric, sample.scale, tuple(members), formula, np.ones(1), np.zeros(1))
     if metric.judges == "probabilities" and sample.options.temperature:
         return _with_temperature(rule, replace(sample, stack=blended[None]))
-    if metric.judges == "order" and sample.scale == "logits" and task.kind != "multiclass":
+    if sample.ignores_shifts:
         return _on_common_scale(rule, blended, offered.stack.mean(axis=0))
     if sample.fits_thresholds:
         thresholds = fit_thresholds(metric, task, sample.truth, rule.finish(blended))

@@ -83,7 +83,7 @@ def test_method_all_scores_every_blender_and_blends_as_auto(written, capsys):
 
 
 def test_formats_mix_and_a_new_blend_leaves_no_stale_submission(written, tmp_path):
-    expected = blend(members=["m00", "m0[12]"])
+    expected = blend(members="m00, m0[12]")
     submission, folder = pd.read_csv("out/submission.csv"), tmp_path / "predictions"
     for prefix in ("oof", "sub"):
         first, second = (folder / f"{prefix}_m0{number}.csv" for number in (0, 1))

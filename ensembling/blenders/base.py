@@ -35,6 +35,12 @@ class Sample:
     def fits_thresholds(self) -> bool:
         return self.metric.fits_thresholds and self.options.thresholds == "fitted"
 
+    @property
+    def ignores_shifts(self) -> bool:
+        """Whether these are logits, and adding to a column of them leaves the score as it is."""
+        by_order = self.metric.judges == "order" and self.task.kind != "multiclass"
+        return by_order and self.scale == "logits"
+
     def rows(self, mask: NDArray[np.bool_]) -> "Sample":
         # The ids are never read here, and copying Python objects would hold the GIL.
         nameless: Any = np.empty(len(mask), np.bool_)
@@ -108,7 +114,7 @@ def centre_and_spread(stack: Floats) -> tuple[Floats, Floats]:
     return stack.mean(axis=(1, 2), dtype=np.float64), np.where(spread > 0, spread, 1.0)
 
 
-def total_weight(weights: Floats) -> float:
-    """What to divide by to make weights sum to one, without ever turning the blend over."""
-    total, size = float(weights.sum()), float(np.abs(weights).sum())
-    return total if total > 0.05 * size else size or 1.0
+def total_weight(weights: Floats) -> Floats:
+    """(..., 1): what makes (..., members) sum to one, without ever turning the blend over."""
+    total, size = weights.sum(-1, keepdims=True), np.abs(weights).sum(-1, keepdims=True)
+    return np.where(total > 0.05 * size, total, np.maximum(size, 1e-300))

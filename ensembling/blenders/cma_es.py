@@ -22,9 +22,7 @@ def search_weights(sample: Sample, n_members: int, n_evaluations: int | None = N
     sum_is_free = sample.scale == "logits" and sample.metric.judges == "probabilities"
 
     def weights_at(points: Floats) -> Floats:
-        if sum_is_free:
-            return points / n_members
-        return np.array([point / total_weight(point[:n_members]) for point in points])
+        return points / (n_members if sum_is_free else total_weight(points[:, :n_members]))
 
     best = minimise(
         lambda points: objective.of_weights(weights_at(points)),
@@ -48,9 +46,9 @@ def minimise(
     for _ in range(n_evaluations // search.population_size):
         points = np.array([search.ask() for _ in range(search.population_size)])
         losses = np.minimum(losses_of(points), 1e300)
-        search.tell(list(zip(points, losses, strict=True)))
+        search.tell(list(zip(points, losses.tolist(), strict=True)))
         if losses.min() < lowest:
             best, lowest = points[losses.argmin()], losses.min()
-        if search.should_stop():
+        if search.generation % 10 == 0 and search.should_stop():  # On few rows, asking is dear.
             break
     return best

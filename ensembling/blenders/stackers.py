@@ -1,10 +1,13 @@
 """Linear models of the members: regularised weights, and a free linear stacker."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ensembling.blenders.base import Formula, Sample, centre_and_spread, weighted_sum
 from ensembling.blenders.likelihood import Likelihood
-from ensembling.metrics.base import Floats
+from ensembling.inputs import to_logits, to_probabilities
+from ensembling.metrics.base import Floats, indicators, row_weights
 
 _SUM_PRECISION = 4.0
 _BIAS_PRECISION = 16.0
@@ -18,6 +21,8 @@ def fit_weights(sample: Sample) -> Formula:
     """Weights that are not negative, pulled towards the plain mean, by Newton's method."""
     from scipy.optimize import nnls
 
+    if sample.ignores_shifts:
+        sample = _at_base_rate(sample)
     likelihood, prior = Likelihood(sample), _prior_precision(sample.n_members)
     equal = np.full(sample.n_members, 1 / sample.n_members)
 
@@ -75,6 +80,22 @@ def fit_linear(sample: Sample) -> Formula:
     start = np.zeros(n_members + n_columns)
     limits = {"maxiter": 100, "gtol": _NEGLIGIBLE, "ftol": 1e-7}
     return formula_at(minimize(penalised, start, jac=True, method="L-BFGS-B", options=limits).x)
+
+
+def _at_base_rate(sample: Sample) -> Sample:
+    """Shifts the logits to predict each label as often as it occurs.
+
+    Otherwise the likelihood would punish a member trained with class weights, which AUC does not.
+    """
+    task, shares = sample.task, row_weights(sample.truth) / row_weights(sample.truth).sum()
+    means = sample.stack.mean(axis=1, keepdims=True)
+    plain = sample.stack.mean(axis=0) - means.mean(axis=0)
+    wanted = to_logits(task, shares @ indicators(task, sample.truth.labels), 1e-6)
+    shift = wanted
+    for _ in range(6):
+        rate = shares @ to_probabilities(task, plain + shift.astype(plain.dtype))
+        shift = shift + wanted - to_logits(task, rate, 1e-6)
+    return replace(sample, stack=sample.stack + (shift - means).astype(plain.dtype))
 
 
 def _prior_precision(n_members: int) -> Floats:

@@ -63,6 +63,15 @@ def test_a_csv_with_pandas_index_the_labels_and_unpadded_ids(tmp_path):
     np.testing.assert_allclose(read(problem, tmp_path / "m.csv"), scores, atol=1e-7)
 
 
+def test_other_columns_are_passed_over_but_two_models_are_refused():
+    problem, scores, frame = example("auc")
+    np.testing.assert_array_equal(read(problem, frame.assign(path="a/b.npy")), scores)
+    named = frame.rename(columns={"target": "preds"}).assign(age=0.5)
+    np.testing.assert_array_equal(read(problem, named), scores)
+    with pytest.raises(InputError, match="one column of predictions, but has preds, pred_2"):
+        read(problem, named.assign(pred_2=0.5))
+
+
 def test_both_classes_of_a_binary_task_give_the_positive_one():
     problem, scores, frame = example("auc")
     both = frame[["id"]].assign(yes=scores, no=1 - scores)

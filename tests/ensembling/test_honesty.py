@@ -69,8 +69,16 @@ def test_members_calibrated_differently_do_not_spoil_the_pooled_auc():
     problem, (first, second, *_) = competition("auc", n_rows=2000)
     odds = second.oof.astype(float) / (1 - second.oof) * np.exp(-12)
     members = [first, replace(second, oof=odds / (1 + odds))]
-    greedy = blend_members(problem, members, QUICK).methods["greedy"]
-    assert greedy.score == pytest.approx(greedy.in_sample, abs=0.002)
+    methods = blend_members(problem, members, QUICK).methods
+    assert methods["greedy"].score == pytest.approx(methods["greedy"].in_sample, abs=0.002)
+    unshifted = blend_members(problem, [first, second], QUICK).methods["weights"]
+    assert methods["weights"].score == pytest.approx(unshifted.score, abs=1e-4)
+
+
+def test_probabilities_of_the_wrong_class_are_pointed_out():
+    problem, members = competition("log_loss", "binary")
+    members = [replace(member, oof=1 - member.oof) for member in members]
+    assert "the probability of 'yes'" in blend_members(problem, members, QUICK).notes[0]
 
 
 def test_one_member_keeps_its_own_auc():
