@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -48,6 +49,11 @@ def read_table(path: Path) -> pd.DataFrame:
     cells = cells.loc[filled.any(axis=1), filled.any(axis=0)]
     if len(cells) < 2:
         raise InputError(f"{path} has a header but no rows.")
+    if cells.shape[1] > 1 and not any(cells.iloc[0, 1:]):
+        raise InputError(
+            f"{path}, line {cells.index[0]}: only the first of {cells.shape[1]} columns has a name."
+            " Remove any title above the header."
+        )
     names = [name or f"{UNNAMED}{position}" for position, name in enumerate(cells.iloc[0])]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{path} has more than one column named {some_of(repeated)}.")
@@ -82,8 +88,8 @@ def read_numeric_table(path: Path, text_columns: Iterable[str]) -> pd.DataFrame:
 
 
 def fold_name(name: str) -> str:
-    """What is left of a name when letter case and spacing do not count."""
-    return re.sub(r"[\s_]+", "", name).casefold()
+    """What is left of a name when letter case, spacing and how accents are stored do not count."""
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFC", name)).casefold()
 
 
 def match_name(names: Iterable[str], name: str) -> str | None:

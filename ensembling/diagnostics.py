@@ -1,6 +1,6 @@
 """Explaining a finished blend: what each member adds, and how the score grows with their number."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from ensembling.blenders.base import total_weight, weighted_sum
 from ensembling.blenders.greedy import greedy_path, weights_of
 from ensembling.blenders.objective import Objective
 from ensembling.cross_fit import blend_folds
+from ensembling.inputs import to_probabilities
 from ensembling.metrics.base import Floats, indicators
 from ensembling.outcome import Outcome
 from ensembling.parallel import in_parallel
@@ -51,37 +52,52 @@ def contributions(outcome: Outcome, names: list[str]) -> dict[str, float]:
 
 
 def error_correlations(outcome: Outcome, names: list[str]) -> Floats:
-    """Between the errors of these members and, last, of the blend."""
+    """Between these members and, last, the blend, in the part that the truth does not explain.
+
+    Plain errors would correlate through the labels alone, even between two random guessers.
+    """
     task, labels = outcome.problem.task, outcome.problem.train.labels
     rows = slice(None, None, max(1, outcome.oof.size // _CORRELATED_VALUES))
     by_name = {member.name: member.oof for member in outcome.members}
     is_value = task.kind in ("ordinal", "regression")
-    true = labels[rows, None] if is_value else indicators(task, labels[rows])
-    errors = [(one[rows] - true).ravel() for one in (*(by_name[n] for n in names), outcome.oof)]
+    true = (labels[rows] if is_value else indicators(task, labels[rows])).ravel()
+    true = true - true.mean()
+    scores = np.array([one[rows].ravel() for one in (*(by_name[n] for n in names), outcome.oof)])
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.asarray(np.corrcoef(errors))
+        return np.asarray(np.corrcoef(scores - np.outer(scores @ true / (true @ true), true)))
 
 
 def size_curve(outcome: Outcome) -> SizeCurve:
-    """The score of greedy selection held to each number of members, averaged over the folds."""
+    """The score of greedy selection held to each number of members, with nothing else fitted."""
     pool = outcome.pool
-    sample, folds = pool.sample("greedy"), blend_folds(pool.truth, pool.options.seed)
+    options = pool.options.model_copy(update={"thresholds": "fixed"})
+    sample = replace(pool.sample("greedy"), options=options)
+    folds = blend_folds(pool.truth, options.seed)
 
-    def one_fold(fold: int) -> dict[int, tuple[float, float]]:
-        fitting = Objective(sample.rows(folds != fold), averages_only=True)
-        picks, losses = greedy_path(fitting, pool.options.steps)
-        best_steps: dict[int, int] = {}
-        for step in np.argsort(losses, kind="stable"):
-            best_steps.setdefault(len(set(picks[: step + 1])), int(step))
-        steps = list(best_steps.values())
-        weights = np.array([weights_of(picks[: step + 1], sample.n_members) for step in steps])
-        held_out = Objective(sample.rows(folds == fold), averages_only=True).of_weights(weights)
-        return {n: (held_out[at], losses[steps[at]]) for at, n in enumerate(best_steps)}
+    def best_of_each_size(fold: int) -> dict[int, tuple[Floats, float]]:
+        objective = Objective(sample.rows(folds != fold), averages_only=True)
+        picks, losses = greedy_path(objective, options.steps)
+        best = {}
+        for step in np.argsort(losses, kind="stable")[::-1]:
+            some = picks[: step + 1]
+            best[len(set(some))] = weights_of(some, sample.n_members), losses[step]
+        return best
 
-    curves = in_parallel(one_fold, range(folds.max() + 1))
-    sizes = list(range(1, max(map(len, curves)) + 1))
-    losses = np.array([[curve[min(size, len(curve))] for size in sizes] for curve in curves])
-    defined = losses[np.isfinite(losses).all(axis=(1, 2))]
-    if not len(defined):
-        return SizeCurve([], np.empty(0), np.empty(0))
-    return SizeCurve(sizes, *(-pool.metric.sign * defined.mean(axis=0).T))
+    paths = in_parallel(best_of_each_size, range(folds.max() + 1))
+    means = sample.stack.mean(axis=1)
+
+    def scores_at(size: int) -> tuple[float, float]:
+        weights, losses = zip(*(path[min(size, len(path))] for path in paths), strict=True)
+        by_fold = np.array(weights, sample.stack.dtype)
+        blended = np.zeros_like(sample.stack[0])
+        for at in np.flatnonzero(by_fold.any(axis=0)):
+            blended += by_fold[folds, at, None] * sample.stack[at]
+        if sample.ignores_shifts:
+            blended -= (by_fold @ means)[folds]
+        elif sample.scale == "logits":
+            blended = to_probabilities(pool.task, blended)
+        in_sample = -pool.metric.sign * float(np.mean(losses))
+        return pool.metric.score(pool.task, pool.truth, blended), in_sample
+
+    sizes = list(range(1, max(map(len, paths)) + 1))
+    return SizeCurve(sizes, *np.transpose(in_parallel(scores_at, sizes)))

@@ -39,6 +39,7 @@ def two_searches(tmp_path_factory):
     root = tmp_path_factory.mktemp("searches")
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
+        patch.chdir(root)  # A SQLite store keeps a new experiment's artifacts in ./mlruns.
         # There are no networks here to export.
         patch.setattr("platform.export.export_members", lambda *_: None)
         first = search_in(root / "first", holdout=PROBLEM.solution, notes=("Simulated.",))

@@ -78,7 +78,7 @@ def score_against_size(curve: SizeCurve, metric: str) -> Markup | None:
     if len(curve.sizes) < 2:
         return None
     figure, axes = _figure(4.5, 3.2)
-    axes.plot(curve.sizes, curve.held_out, "o-", color=BLUE, ms=4, label="held-out folds")
+    axes.plot(curve.sizes, curve.held_out, "o-", color=BLUE, ms=4, label="cross-fitted")
     axes.plot(curve.sizes, curve.in_sample, "--", color=GREY, label="in sample")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(xlabel="members", ylabel=metric)
@@ -119,7 +119,7 @@ def training_curves(members: Sequence[Member]) -> list[Markup]:
             (lines[at],) = axes.plot(epochs, values, color=_PALETTE[at], lw=1, alpha=0.7)
             lines[at].set(**style)
         names = [_short(members[at].name) for at in lines]
-        axes.legend(list(lines.values()), names, loc="upper right")
+        axes.legend(list(lines.values()), names, loc="best", fontsize=8)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.set(xlabel="epoch", ylabel=_short(kind))
         charts.append(_svg(figure))

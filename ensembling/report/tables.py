@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ensembling.labels import to_levels
-from ensembling.metrics.base import decide, row_weights
+from ensembling.metrics.base import decide, indicators, row_weights
 from ensembling.outcome import Outcome
 from ensembling.table import Member
 
@@ -64,10 +63,8 @@ def errors(outcome: Outcome) -> Errors:
     task, truth = outcome.problem.task, outcome.problem.train
     weights = row_weights(truth)
     if task.kind == "regression":
-        return _by_size(truth.labels, to_levels(task, outcome.oof)[:, 0], weights)
-    decided = (
-        outcome.answers if outcome.pool.metric.judges == "classes" else decide(task, outcome.oof)
-    )
+        return _by_size(truth.labels, outcome.oof[:, 0], weights)
+    decided = _decisions(outcome)
     if task.kind == "multilabel":
         true, given = truth.labels.astype(bool), decided.astype(bool)
         counts, hits = true.sum(axis=0), weights @ (true & given)
@@ -102,6 +99,17 @@ def errors(outcome: Outcome) -> Errors:
     header = ("Class", "Rows", "Found", "Right when predicted", "Most often taken for")
     width = 4 if task.kind == "multilabel" else 5
     return Errors("Errors by class", header[:width], [row[:width] for row in table])
+
+
+def _decisions(outcome: Outcome) -> NDArray[Any]:
+    task, judges = outcome.problem.task, outcome.pool.metric.judges
+    if judges == "classes":
+        return outcome.answers
+    if judges != "order" or task.kind == "multiclass":
+        return decide(task, outcome.oof)
+    rates = indicators(task, outcome.problem.train.labels).mean(axis=0)
+    cuts = [np.quantile(one, 1 - rate) for one, rate in zip(outcome.oof.T, rates, strict=True)]
+    return decide(task, outcome.oof, np.array(cuts))
 
 
 def _by_size(true: NDArray[Any], given: NDArray[Any], weights: NDArray[Any]) -> Errors:

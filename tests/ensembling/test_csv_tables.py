@@ -45,6 +45,7 @@ def test_every_usual_form_reads_the_same(form, read, file):
         ("id,p\n", "no rows"),
         ("id,p,p\na,1,2\n", "more than one column named p"),
         ("My results\nid,p\na,1\n", "Remove any title"),
+        ("My results,\n,\nid,p\na,1\n", "line 1: only the first .* Remove any title"),
         ("id,p\na,1\nb,2,3\n", "line 3"),
         ("\nid,p\na,1\n\nb,high\n", r"line 5: column 'p' needs a finite number but has 'high'"),
         ("id,p\na,1\nb,inf\nc,nan\n", "line 3: .* 'inf'. So do rows 4"),
@@ -65,6 +66,7 @@ def test_other_encodings_are_refused_rather_than_misread(encoding, file):
 
 def test_columns_are_found_loosely_or_suggested():
     frame = pd.DataFrame(columns=["Image ID", "label"])
+    assert find_column(pd.DataFrame(columns=["e\u0301"]), "\u00c9", "t.csv") == "e\u0301"
     assert find_column(frame, "image_id", "t.csv") == "Image ID"
     with pytest.raises(InputError, match=r"no column 'lable'\. Did you mean 'label'"):
         find_column(frame, "lable", "t.csv")

@@ -97,6 +97,24 @@ def test_errors_by_class_equal_scikit_learns():
         assert [row[column] for row in found] == [f"{share:.1%}" for share in expected]
 
 
+def test_the_size_curve_starts_at_the_best_member_and_ends_at_the_greedy_blend():
+    problem, members = competition("rmse", n_rows=4000)
+    outcome = blend_members(problem, members, QUICK)
+    curve = diagnostics.size_curve(outcome)
+    assert curve.held_out[0] == pytest.approx(min(outcome.member_scores.values()), rel=5e-3)
+    assert curve.held_out[-1] == pytest.approx(outcome.methods["greedy"].score, rel=2e-3)
+
+
+def test_members_that_share_only_the_truth_are_uncorrelated():
+    problem, _ = competition("auc", n_rows=2000)
+    guesses = np.random.default_rng(0).random((2, 2000, 1)) + problem.train.labels[:, None]
+    members = [Member("a", guesses[0]), Member("b", guesses[1]), Member("twin", guesses[0])]
+    found = diagnostics.error_correlations(
+        blend_members(problem, members, QUICK), ["a", "b", "twin"]
+    )
+    assert found[0, 1:3] == pytest.approx([0, 1], abs=0.06)
+
+
 def test_a_member_adds_what_the_blend_loses_without_it():
     problem, members = competition("mae", n_members=3)
     members[2] = replace(members[2], oof=members[2].oof[::-1])
