@@ -21,9 +21,15 @@ if TYPE_CHECKING:
 _HOMES = {
     "InputError": "ensembling.errors",
     "blend": "platform.blending",
+    "init": "platform.initialising",
     "load": "trainables.saved_model",
     "log_member": "platform.own_members",
+    "metric": "ensembling.metrics.own",
+    "plan": "platform.searching",
+    "predict": "trainables.saved_model",
     "search": "platform.searching",
+    "status": "platform.status",
+    "ui": "platform.ui",
 }
 __all__ = list(_HOMES)
 

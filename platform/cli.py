@@ -36,6 +36,34 @@ def _options(
 
 
 @app.command()
+def init(
+    data: Annotated[Path, typer.Argument(help="A folder, a table of files, or an .npz.")],
+    spec: Annotated[
+        Path, typer.Option("-o", "--out", metavar="SPEC", help="The spec to write.")
+    ] = Path("spec.yaml"),
+    metric: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="auc, log_loss, accuracy, kappa, f1, rmse or mae."),
+    ] = None,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="COL", help="The label. Repeat for multi-label.")
+    ] = None,
+    group: Annotated[
+        str | None, typer.Option(metavar="COL", help="Rows that must share a fold.")
+    ] = None,
+    fold: Annotated[str | None, typer.Option(metavar="COL", help="Folds of your own.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace an existing spec.")] = False,
+) -> None:
+    """Look at your data, say what it is, and write a spec for it."""
+    from platform.initialising import init
+
+    started = init(
+        data, spec, metric=metric, label=label or (), group=group, fold=fold, force=force
+    )
+    print(*started.findings, sep="\n")
+
+
+@app.command()
 def search(
     spec: Annotated[str, typer.Argument(help="A YAML file, or the name of a shipped space.")],
     data: Annotated[Path | None, typer.Option(metavar="DIR", help="The data's folder.")] = None,
@@ -53,11 +81,25 @@ def search(
     address: Annotated[
         str | None, typer.Option(metavar="RAY", help="A running Ray cluster, or `auto`.")
     ] = None,
+    finish: Annotated[
+        str | None,
+        typer.Option(metavar="CHOICE", help="Run all folds of the best N, a tag, or named trials."),
+    ] = None,
+    refit: Annotated[
+        bool, typer.Option("--refit", help="Then train the blend's members on all rows.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the plan, its time and its disk, and stop.")
+    ] = False,
 ) -> None:
     """Search and then blend. The same command again resumes."""
     started = time.monotonic()
-    from platform.searching import search
+    from platform.searching import plan, search
 
+    if dry_run:
+        planned = plan(spec, data=data, budget=budget, trials=trials, set=overrides or ())
+        print(*planned.lines(), sep="\n")
+        return
     search(
         spec,
         data=data,
@@ -66,11 +108,56 @@ def search(
         trials=trials,
         set=overrides or (),
         address=address,
+        finish=finish,
+        refit=refit,
         started=started,
     )
 
 
 app.command("blend")(blend_command)
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(help="A search's model folder.")],
+    inputs: Annotated[list[Path], typer.Argument(help="A folder, a table, an array, or files.")],
+    out: Annotated[Path, typer.Option("-o", "--out", metavar="CSV", help="The file to write.")],
+    files: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where a table's files are, if not beside it."),
+    ] = None,
+) -> None:
+    """Predict new files with a saved blend. It needs no network, Ray or MLflow."""
+    from trainables.saved_model import predict
+
+    print(f"Wrote {len(predict(model, inputs, out, files=files)):,} rows to {out}")
+
+
+@app.command()
+def status(out: Annotated[Path, typer.Argument(help="A search's output folder.")]) -> None:
+    """Show how a search stands, while it runs or after."""
+    from platform.status import print_status, status
+
+    print_status(status(out))
+
+
+@app.command()
+def ui(
+    out: Annotated[Path, typer.Argument(help="A search's output folder.")],
+    port: Annotated[int | None, typer.Option(help="By default 5000, or a free one.")] = None,
+) -> None:
+    """Open the trials as a leaderboard in the MLflow UI, on this machine only."""
+    from platform.ui import serve_until_stopped
+
+    serve_until_stopped(out, port)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a spec, for editors."""
+    from platform.schema import schema_text
+
+    print(schema_text())
 
 
 @app.command()

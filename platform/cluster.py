@@ -40,6 +40,12 @@ class Slots:
     threads: int
     use_gpu: bool
     one_machine: bool
+    workers: int
+
+    def __str__(self) -> str:
+        device = "GPU" if self.use_gpu else "CPU thread"
+        each = self.workers * (1 if self.use_gpu else self.threads)
+        return f"{self.count} at a time, each on {each} {device}{'s' * (each > 1)}"
 
 
 @contextmanager
@@ -136,7 +142,7 @@ def share_out(nodes: list[Mapping[str, float]], spec: Spec, most_trials: float) 
     threads = spec.threads or 1
     while spec.threads is None and trials_at_once(threads + 1) == count:
         threads += 1
-    return Slots(count, threads, use_gpu, one_machine=len(nodes) == 1)
+    return Slots(count, threads, use_gpu, one_machine=len(nodes) == 1, workers=spec.workers)
 
 
 def usable_nodes(marker: Path) -> list[Mapping[str, float]]:

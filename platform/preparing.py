@@ -6,19 +6,18 @@ import os
 import shutil
 import uuid
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ensembling.errors import InputError
+from ensembling.metrics import METRICS, own
 from ensembling.storage import atomically
-from ensembling.table import Problem, Truth
+from ensembling.submission import Layout as SubmissionLayout
+from platform.assigning import assign_rows
 from platform.space_parsing import check_input_kind
 from platform.spec import Search, Spec
 from platform.workspace import Manifest, Workspace
-from trainables.data import folds
 from trainables.data.dataset import INPUTS, read_layout, write_index
 from trainables.data.layout import Layout, NeedsMoreChannelsError
 from trainables.data.problem_files import write_problem
@@ -26,27 +25,29 @@ from trainables.data.source import Source
 from trainables.digests import digest
 from trainables.families.base import Context
 
+_SHAPING = {"kind", "size", "fit", "sample_rate", "samples", "channels"}
+
 
 def prepare(
     search: Search, source: Source, workspace: Workspace, say: Callable[[str], None]
 ) -> None:
     """Everything that can refuse a search happens here, before Ray starts."""
-    spec = search.spec
-    sources = _describe(spec, source.problem)
+    spec, task = search.spec, source.problem.task
+    sources = _describe(spec, source)
     has_work = workspace.manifest_file.exists() and any(r.folds for r in workspace.trials())
     old = workspace.manifest if workspace.manifest_file.exists() else None
     if old and has_work:
         layout = read_layout(workspace.data)
         _refuse_changes(old.sources, sources, workspace)
-        _check_spaces(search, source, layout, workspace)
+        check_search(search, source, Context(layout, task, workspace.pretrained))
         if source.stamp != old.stamp:  # Copying files changes their stamp but not their contents.
             contents = digest(_decode(source, layout, None)[0])
             _refuse_changes({"files": old.contents}, {"files": contents}, workspace)
         manifest = old
     else:
         layout = source.layout()
-        _check_spaces(search, source, layout, workspace)
-        say(f"Preparing {_n_rows(source.problem):,} {layout.kind}s")
+        check_search(search, source, Context(layout, task, workspace.pretrained))
+        say(f"Preparing {len(source):,} {layout.kind}s")
         contents = _write_data(spec, source, layout, workspace.data)
         shutil.rmtree(workspace.trial_folder, ignore_errors=True)  # None has finished a fold.
         manifest = Manifest(
@@ -56,43 +57,56 @@ def prepare(
             sources=sources,
             contents=contents,
         )
+    for code in (space.family.code for space in search.spaces if space.family.code):
+        workspace.save_code(code)
     latest = {
         "stamp": source.stamp,
         "experiment": spec.mlflow.experiment or manifest.experiment,
         "tracking_uri": spec.mlflow.uri,
+        "metric_code": own.code_of(spec.metric),
         "blend": spec.blend.model_dump(mode="json", exclude_defaults=True),
     }
     workspace.save_manifest(manifest.model_copy(update=latest))
 
 
-def _check_spaces(search: Search, source: Source, layout: Layout, workspace: Workspace) -> None:
-    context = Context(layout, source.problem.task, workspace.pretrained)
+def check_search(search: Search, source: Source, context: Context) -> None:
+    """Whatever would otherwise fail only after training: the submission, the metric, a setting."""
+    problem = source.problem
+    SubmissionLayout.of(problem)
+    if own.code_of(problem.metric):
+        outputs = len(problem.task.columns)
+        even = np.full((len(problem.train), outputs), 1 / max(2, outputs))
+        METRICS[problem.metric].score(problem.task, problem.train, even)
     for space in search.spaces:
         try:
-            check_input_kind(space, layout.kind)
+            check_input_kind(space, context.layout.kind)
             for settings in space.landmarks():
-                space.family.check(settings, context, source.problem.test_ids is not None)
+                space.family.check(settings, context, problem.test_ids is not None)
                 space.family.fetch(settings, context, search.folder)
         except InputError as error:
             raise InputError(f"families.{space.name}: {error}") from None
 
 
-def _describe(spec: Spec, problem: Problem) -> dict[str, str]:
+def _describe(spec: Spec, source: Source) -> dict[str, str]:
     """A digest of each thing that finished trials depend on, by what a message calls it."""
-    train, data = problem.train, spec.data
+    problem, data, extra = source.problem, spec.data, source.extra
+    train, code = problem.train, own.code_of(spec.metric)
 
     def listed(column: object) -> object:
         return column.tolist() if isinstance(column, np.ndarray) else column
 
     solution = problem.solution and problem.solution.labels
     described = {
-        "metric": spec.metric,
+        "metric": code.name if code else spec.metric,
         "training rows": listed(train.ids),
         "labels": (listed(train.labels), problem.task.kind, problem.task.classes),
         "groups": listed(train.groups),
         "folds, holdout or seed": (listed(train.folds) or spec.folds, spec.holdout, spec.seed),
         "test rows": (listed(problem.test_ids), problem.submission_columns, listed(solution)),
-        "data.size, data.fit or data.sample_rate": (data.size, data.fit, data.sample_rate),
+        "weights": listed(train.weights),
+        "extra rows": extra and [listed(column) for column in vars(extra).values()],
+        "features": hashlib.sha256(source.metadata.tobytes()).hexdigest(),
+        "image or signal sizes": data.model_dump(include=_SHAPING),
     }
     return {name: digest(value) for name, value in described.items()}
 
@@ -110,24 +124,15 @@ def _write_data(spec: Spec, source: Source, layout: Layout, folder: Path) -> str
     with atomically(folder) as draft:
         draft.mkdir()
         row_digests, layout = _decode(source, layout, draft / INPUTS)
-        n_train = len(source.problem.train)
-        problem, aside = _with_folds(spec, source.problem, row_digests[:n_train])
-        if copies := len(set(row_digests[:n_train]) & set(row_digests[n_train:])):
-            note = f"Exact copies of training rows are among the test rows: {copies:,}."
-            problem = replace(problem, notes=(*problem.notes, note))
-        rows = {
-            "train": np.flatnonzero(~aside),
-            "holdout": np.flatnonzero(aside),
-            "test": np.arange(n_train, len(row_digests)),
-        }
-        write_index(draft, layout, rows)
+        problem, extra, rows = assign_rows(spec, source, row_digests)
+        write_index(draft, layout, rows, source.metadata, extra)
         write_problem(draft, problem)
     return digest(row_digests)
 
 
 def _decode(source: Source, layout: Layout, target: Path | None) -> tuple[list[str], Layout]:
     """A digest of each row, and their layout. They go to `target`, if given, as one array."""
-    shape = (_n_rows(source.problem), *layout.shape)
+    shape = (len(source), *layout.shape)
     if target is not None:
         _check_room(math.prod(shape) * layout.dtype.itemsize, target.parent.parent)
     digests = []
@@ -150,25 +155,3 @@ def _check_room(needed: int, folder: Path) -> None:
             f"The decoded data needs {needed / 1e9:.1f} GB, and {folder} has "
             f"{free / 1e9:.1f} GB free. Choose another --out, or a smaller data.size."
         )
-
-
-def _with_folds(
-    spec: Spec, problem: Problem, copies: list[str]
-) -> tuple[Problem, NDArray[np.bool_]]:
-    """The problem with its folds and holdout, and a mask of the rows that are held out."""
-    task, truth = problem.task, problem.train
-    tied = folds.ties(copies, truth.groups)
-    aside = np.zeros(len(truth), bool)
-    holdout: Truth | None = None
-    if spec.holdout:
-        aside = folds.set_aside(task, truth, tied, spec.holdout, spec.seed)
-        holdout, truth = replace(truth.take(aside), folds=None), truth.take(~aside)
-    if truth.folds is None:
-        numbers = folds.split(task, truth, tied[~aside], spec.folds, spec.seed)
-    else:
-        numbers = folds.codes_of(truth.folds)
-    return replace(problem, train=replace(truth, folds=numbers), holdout=holdout), aside
-
-
-def _n_rows(problem: Problem) -> int:
-    return len(problem.train) + (0 if problem.test_ids is None else len(problem.test_ids))

@@ -13,6 +13,7 @@ from rich.text import Text
 
 from platform.driver import Driver
 from platform.records import TrialRecord
+from platform.status import choices_of, clock
 from platform.workspace import count_states
 
 _SECONDS_A_FRAME = 0.5
@@ -43,7 +44,7 @@ class Progress:
             yield
 
     def tick(self, driver: Driver) -> None:
-        if driver.budget.left < 0 and driver.best() is None and not self._has_warned:
+        if driver.budget.left < 0 and not driver.can_blend() and not self._has_warned:
             self._has_warned = True
             self.say("The budget is spent. Going on until one trial is complete; Ctrl-C stops.")
         if time.monotonic() < self._shown + (
@@ -57,21 +58,17 @@ class Progress:
             self.say(f"{_time_used(driver)}  {_tally(driver)}")
 
     def trial_changed(self, driver: Driver, record: TrialRecord) -> None:
-        if record.state == "unfinished":
+        if record.state == "unfinished" or record.number in driver.running:
             return
-        if record.state == "failed":
-            outcome = (record.error or "").splitlines()[0]
+        if record.error:
+            outcome = record.error.splitlines()[0]
+        elif record.refit:
+            outcome = "and refitted on all rows"
         elif record.state == "pruned":
-            outcome = f"after fold {len(record.folds)}  {_choices(record)}"
+            outcome = f"after fold {len(record.folds)}  {choices_of(record)}"
         else:
-            outcome = f"{driver.metric.name} {_number(record.score)}  {_choices(record)}"
+            outcome = f"{driver.metric.name} {_number(record.score)}  {choices_of(record)}"
         self.say(f"{clock(driver.budget.spent)}  {record.name}  {record.state}  {outcome}".rstrip())
-
-
-def clock(seconds: float) -> str:
-    minutes, seconds = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    return f"{hours}:{minutes:02d}:{seconds:02d}" if hours else f"{minutes}:{seconds:02d}"
 
 
 def tally_of(records: list[TrialRecord]) -> str:
@@ -87,9 +84,13 @@ def _frame(driver: Driver) -> RenderableType:
         fold = (
             f"fold {len(record.folds) + 1} of {driver.n_folds}" if record.resolved else "starting"
         )
+        fold = "all rows" if running.is_refit else fold
         rows.add_row(Text(record.name), ProgressBar(1, running.done, width=24), Text(fold))
     ended = sum(record.state != "unfinished" for record in driver.records)
-    used = max(driver.budget.spent / driver.budget.seconds, ended / driver.search.most_trials)
+    used = max(
+        driver.budget.spent / driver.budget.seconds,
+        ended / max(driver.search.most_trials, len(driver.records)),
+    )
     rows.add_row(Text("budget", "bold"), ProgressBar(1, used, width=24), Text(_time_used(driver)))
     return Group(Text(), rows, Text(_tally(driver)))
 
@@ -104,16 +105,9 @@ def _time_used(driver: Driver) -> str:
 def _tally(driver: Driver) -> str:
     idle = [record for record in driver.records if record.number not in driver.running]
     counts = ", ".join(filter(None, [f"{len(driver.running)} running", tally_of(idle)]))
-    best = driver.best()
+    best = next(iter(driver.ranked()), None)
     return counts + (
         f"; best {driver.metric.name} {_number(best.score)} ({best.name})" if best else ""
-    )
-
-
-def _choices(record: TrialRecord) -> str:
-    return " ".join(
-        f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
-        for name, value in record.choices.items()
     )
 
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from platform.trees import flatten
 
-State = Literal["unfinished", "complete", "pruned", "failed"]
+State = Literal["unfinished", "complete", "screened", "pruned", "failed"]
 
 
 class FoldRecord(BaseModel):
@@ -31,10 +31,16 @@ class TrialRecord(BaseModel):
     unused: list[str] = Field(default_factory=list)
     """Settings that have no effect here, such as the leak beside another activation."""
     is_default: bool = False
+    is_chosen: bool = False
+    """The user asked for all its folds."""
     state: State = "unfinished"
     folds: list[FoldRecord] = Field(default_factory=list)
     score: float | None = None
-    """Over all out-of-fold rows, once the trial is complete."""
+    """Over the rows of all the folds that it was to run, once it has."""
+    refit: list[str] | None = None
+    """The keys of its stages as trained on all rows."""
+    wall_seconds: float = 0.0
+    """What it held a worker for. Stages that other trials had trained cost it nothing."""
     error: str | None = None
 
     @property
@@ -44,6 +50,14 @@ class TrialRecord(BaseModel):
     @property
     def seconds(self) -> float:
         return sum(fold.seconds for fold in self.folds)
+
+    @property
+    def can_blend(self) -> bool:
+        return self.state in ("complete", "screened")
+
+    def final_chains(self) -> list[list[str]]:
+        """The models whose mean predicts new rows."""
+        return [self.refit] if self.refit else [fold.units for fold in self.folds]
 
     def used_settings(self) -> dict[str, Any]:
         """As trained, by dotted name."""

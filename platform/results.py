@@ -9,32 +9,47 @@ from ensembling.prediction_files import Part
 from ensembling.table import Scores, Truth
 from platform.records import FoldRecord, TrialRecord
 from platform.workspace import Workspace
-from trainables.units import Unit
+from trainables.units import Unit, predicting_units
 
 
-def fold_record(workspace: Workspace, number: int, keys: list[str]) -> FoldRecord:
-    units = [Unit(workspace.units, key) for key in keys]
-    truth = workspace.problem.train
+def fold_record(workspace: Workspace, record: TrialRecord, keys: list[str]) -> FoldRecord:
+    """Of the fold that comes after those in `record`."""
+    truth, units = workspace.problem.train, [Unit(workspace.units, key) for key in keys]
+    held = truth.take(np.asarray(truth.folds == len(record.folds)))
+    shared = {key for fold in record.folds for key in fold.units}
     return FoldRecord(
-        score=score(
-            workspace, truth.take(np.asarray(truth.folds == number)), units[-1].predictions("oof")
-        ),
+        score=_score(workspace, held, units[-1].predictions("oof")),
         units=keys,
-        seconds=sum(unit.seconds for unit in units),
+        seconds=sum(unit.seconds for unit in units if unit.key not in shared),
     )
 
 
+def pooled_score(workspace: Workspace, record: TrialRecord) -> float | None:
+    covered = workspace.problem_of(len(record.folds)).train
+    return _score(workspace, covered, predictions(workspace, record, "oof"))
+
+
 def predictions(workspace: Workspace, record: TrialRecord, part: Part) -> Scores:
-    """Of a complete trial. Each `oof` row comes from its own fold; the others are fold means."""
-    by_fold = (Unit(workspace.units, fold.units[-1]).predictions(part) for fold in record.folds)
+    """`oof` has the rows of the folds that ran, each from its own fold."""
     if part != "oof":
-        mean: Scores = sum(by_fold, np.zeros(1, np.float32)) / len(record.folds)
+        chains = record.final_chains()
+        each = (Unit(workspace.units, chain[-1]).predictions(part) for chain in chains)
+        mean: Scores = sum(each, np.zeros(1, np.float32)) / len(chains)
         return mean
-    problem = workspace.problem
+    problem = workspace.problem_of(len(record.folds))
     oof = np.empty((len(problem.train), len(problem.task.columns)), np.float32)
-    for number, scores in enumerate(by_fold):
-        oof[problem.train.folds == number] = scores
+    for number, fold in enumerate(record.folds):
+        oof[problem.train.folds == number] = Unit(workspace.units, fold.units[-1]).predictions(
+            "oof"
+        )
     return oof
+
+
+def milliseconds_a_row(workspace: Workspace, record: TrialRecord) -> float:
+    """What predicting with the trial took one worker, over all its folds and views."""
+    chains = (predicting_units(workspace.units, chain) for chain in record.final_chains())
+    distinct = {unit.key: unit for chain in chains for unit in chain}
+    return 1000 * sum(unit.seconds_a_row for unit in distinct.values())
 
 
 def curves(workspace: Workspace, record: TrialRecord, fold: int) -> dict[str, list[float]]:
@@ -46,7 +61,7 @@ def curves(workspace: Workspace, record: TrialRecord, fold: int) -> dict[str, li
     return joined
 
 
-def score(workspace: Workspace, truth: Truth, scores: Scores) -> float | None:
+def _score(workspace: Workspace, truth: Truth, scores: Scores) -> float | None:
     """None where the metric is undefined, as AUC is on a fold with one class."""
     problem = workspace.problem
     value = METRICS[problem.metric].score(problem.task, truth, scores)

@@ -26,6 +26,7 @@ _RANDOM_TRIALS = 5
 _TRIES_FOR_A_NEW_POINT = 3
 _STATES = {
     "complete": TrialState.COMPLETE,
+    "screened": TrialState.COMPLETE,
     "pruned": TrialState.PRUNED,
     "failed": TrialState.FAIL,
 }
@@ -76,7 +77,7 @@ class Sampler:
             return
         scores = [fold.score for fold in record.folds if fold.score is not None]
         means = {step: sum(scores[: step + 1]) / (step + 1) for step in range(len(scores))}
-        state, value = _STATES[record.state], record.score
+        state, value = _STATES[record.state], record.score if record.can_blend else None
         if state == TrialState.COMPLETE and value is None:
             state = TrialState.FAIL
         if (trial := self._open.pop(record.number, None)) is not None:

@@ -1,6 +1,5 @@
 """The `search` verb, from a spec to a blend."""
 
-import shlex
 import signal
 import threading
 import time
@@ -11,15 +10,18 @@ from typing import Any
 
 from ensembling.errors import InputError
 from ensembling.outputs import BlendResult
+from platform import narration
 from platform.blend_command import print_result
 from platform.blending import blend
 from platform.budget import Budget
 from platform.cluster import ray_session, share_out, usable_nodes
 from platform.driver import Driver
+from platform.dry_run import Plan, plan_for
 from platform.preparing import prepare
-from platform.progress import Progress, clock, tally_of
-from platform.spec import load_search
-from platform.tracking import LiveMirror, connect_to, open_store
+from platform.progress import Progress, tally_of
+from platform.records import TrialRecord
+from platform.spec import Search, load_search
+from platform.tracking import NUMBER_TAG, LiveMirror, connect_to, open_store
 from platform.workspace import Workspace
 from trainables.data.source import open_source
 
@@ -33,65 +35,131 @@ def search(
     trials: int | None = None,
     set: Iterable[str] = (),
     address: str | None = None,
+    finish: str | int | None = None,
+    refit: bool = False,
     quiet: bool = False,
     started: float | None = None,
 ) -> BlendResult:
     """Searches, or resumes the search in `out`, and then blends.
 
     `spec` is a file, the name of a shipped space, or a mapping like a spec's YAML. `set` holds
-    overrides such as `"folds=3"`. `started` is the `time.monotonic()` from which the budget counts.
-    After Ctrl-C it blends what has finished, and then raises `KeyboardInterrupt`.
+    overrides such as `"folds=3"`. With `finish`, no new trial starts: the best so many, or those
+    chosen as for `blend(members=...)`, run the folds that they lack. `started` is the
+    `time.monotonic()` from which the budget counts. After Ctrl-C it blends what has finished,
+    and then raises `KeyboardInterrupt`.
     """
     started = time.monotonic() if started is None else started
-    root = None if data is None else Path(data).expanduser().resolve()
-    plan = load_search(spec, set, {"data.root": root, "budget": budget, "trials": trials})
-    source = open_source(plan.spec.data, plan.spec.metric)
-    folder = Path("runs", plan.name) if out is None else Path(out).expanduser()
+    loaded = _load(spec, data, budget, trials, [*set, *["refit=true"] * refit])
+    source = open_source(loaded.spec.data, loaded.spec.metric)
+    folder = Path("runs", loaded.name) if out is None else Path(out).expanduser()
     workspace, progress = Workspace(folder), Progress(quiet)
     with workspace.claimed():
-        prepare(plan, source, workspace, progress.say)
-        driver = Driver(
-            plan, workspace, Budget(plan.spec.budget, workspace.manifest.seconds_spent, started)
-        )
-        _introduce(driver, progress)
+        prepare(loaded, source, workspace, progress.say)
+        time_left = Budget(loaded.spec.budget, workspace.manifest.seconds_spent, started)
+        driver = Driver(loaded, workspace, time_left)
+        narration.introduce(driver, progress)
+        if finish is not None:
+            driver.only(_to_finish(driver, str(finish)))
         if driver.has_work():
             _train(driver, address, progress)
         else:
             progress.say("The search is done. A larger --budget or --trials extends it.")
-
-    progress.say(f"Trials: {tally_of(driver.records) or 'none'}.")
-    if not any(record.state == "complete" for record in driver.records):
-        open_store(workspace)  # So that no run is left as RUNNING.
-        if driver.interrupted:
-            progress.say("No trial is complete yet. The same command goes on from here.")
-            raise KeyboardInterrupt
-        failed = next(record for record in reversed(driver.records) if record.error)
-        raise InputError(
-            f"Every trial failed. {failed.name}: {failed.error}\n"
-            f"The traceback is in {workspace.error_log(failed)}."
-        )
-    result = blend(folder)
+        progress.say(f"Trials: {tally_of(driver.records) or 'none'}.")
+        open_store(workspace)  # Bringing MLflow up to date is for whoever holds the lock.
+        _check_there_are_members(driver, progress)
+        result = blend(folder)
+        if (
+            loaded.spec.refit
+            and not driver.interrupted
+            and _refit(driver, result, address, progress)
+        ):
+            open_store(workspace)
+            result = blend(folder)  # The same weights, as the out-of-fold rows have not changed.
     if not quiet:
         print_result(result)
-    _next_steps(driver, folder, progress)
+    narration.next_steps(driver, folder, progress)
     if driver.interrupted:
         raise KeyboardInterrupt
     return result
 
 
+def plan(
+    spec: str | Path | Mapping[str, Any],
+    *,
+    data: str | Path | None = None,
+    budget: str | None = None,
+    trials: int | None = None,
+    set: Iterable[str] = (),
+) -> Plan:
+    """What `search` would do on this machine, with its time and disk. It writes nothing."""
+    loaded = _load(spec, data, budget, trials, set)
+    return plan_for(loaded, open_source(loaded.spec.data, loaded.spec.metric))
+
+
+def _load(
+    spec: str | Path | Mapping[str, Any],
+    data: str | Path | None,
+    budget: str | None,
+    trials: int | None,
+    overrides: Iterable[str],
+) -> Search:
+    root = None if data is None else Path(data).expanduser().resolve()
+    return load_search(spec, overrides, {"data.root": root, "budget": budget, "trials": trials})
+
+
+def _check_there_are_members(driver: Driver, progress: Progress) -> None:
+    if driver.can_blend():
+        return
+    if driver.interrupted:
+        progress.say("No trial is complete yet. The same command goes on from here.")
+        raise KeyboardInterrupt
+    if failed := [record for record in driver.records if record.error]:
+        raise InputError(
+            f"Every trial failed. {failed[-1].name}: {failed[-1].error}\n"
+            f"The traceback is in {driver.workspace.error_log(failed[-1])}."
+        )
+    raise InputError("No trial is complete, and --trials allows no more. Raise it.")
+
+
+def _to_finish(driver: Driver, choice: str) -> list[TrialRecord]:
+    if choice.isdecimal():
+        chosen = driver.ranked()[: int(choice)]
+    else:
+        from ensembling.runs import Shelf, named_runs
+
+        store, search_id = open_store(driver.workspace), driver.workspace.manifest.id
+        runs = named_runs([Shelf(store.client, [store.experiment_id], [search_id])], [choice])
+        numbers = {run.data.tags.get(NUMBER_TAG) for _, run in runs}
+        chosen = [record for record in driver.records if str(record.number) in numbers]
+    if not chosen:
+        raise InputError(f"--finish {choice} names no trial. Run the search without it first.")
+    return [record for record in chosen if record.state != "complete"]
+
+
+def _refit(driver: Driver, result: BlendResult, address: str | None, progress: Progress) -> bool:
+    """Whether any member needed it."""
+    members = [record for record in driver.records if record.name in result.members]
+    if any(record.state != "complete" for record in members):
+        progress.say("Screened trials are not refitted. Pass --finish as well.")
+        return False
+    if wanted := [record for record in members if not record.refit]:
+        progress.say(f"Refitting {len(wanted)} of the blend's members on all rows")
+        driver.only(wanted)
+        _train(driver, address, progress)
+    return bool(wanted)
+
+
 def _train(driver: Driver, address: str | None, progress: Progress) -> None:
     workspace, ended_by_itself = driver.workspace, False
     mirror = LiveMirror(workspace, connect_to(workspace), progress.say)
-    driver.listeners += [mirror.follow, lambda record: progress.trial_changed(driver, record)]
+    driver.listeners = [mirror.follow, lambda record: progress.trial_changed(driver, record)]
     try:
         with closing(mirror), progress.live(), ray_session(address, workspace.logs / "ray.log"):
             from platform.tuning import run_trials  # Ray is set up before it is imported.
 
             nodes = usable_nodes(workspace.manifest_file)
-            slots = share_out(nodes, driver.search.spec, driver.search.most_trials)
-            device = "a GPU" if slots.use_gpu else f"{slots.threads} CPU thread(s)"
-            workers = driver.search.spec.workers
-            progress.say(f"Running {slots.count} at once, each on {workers} x {device}")
+            slots = share_out(nodes, driver.search.spec, driver.most_trials)
+            progress.say(f"Running {slots}")
             with _stopping_gently(driver, progress):
                 run_trials(driver, slots, lambda: progress.tick(driver))
             ended_by_itself = not driver.interrupted
@@ -119,39 +187,3 @@ def _stopping_gently(driver: Driver, progress: Progress) -> Iterator[None]:
             signal.signal(number, handler)
     if driver.interrupted:
         progress.say("Stopped. Every finished fold is kept.")
-
-
-def _introduce(driver: Driver, progress: Progress) -> None:
-    problem = driver.workspace.problem
-    task = problem.task
-    classes = f", {len(task.classes)} classes" if task.kind in ("multiclass", "ordinal") else ""
-    test = 0 if problem.test_ids is None else len(problem.test_ids)
-    grouped = "" if problem.train.groups is None else " grouped"
-    progress.say(
-        f"{task.kind.capitalize()} task{classes}: {len(problem.train):,} training rows in "
-        f"{driver.n_folds}{grouped} folds, {test:,} test rows, scored by {problem.metric}"
-    )
-    for note in problem.notes:
-        progress.say(note)
-    if driver.records:
-        spent = clock(driver.workspace.manifest.seconds_spent)
-        progress.say(f"Resuming after {spent}: {tally_of(driver.records)}")
-
-
-def _next_steps(driver: Driver, folder: Path, progress: Progress) -> None:
-    out = shlex.quote(str(folder))
-    spec = driver.search.spec
-    larger = [f"--budget {round(2 * spec.budget / 60) or 1}m"] if spec.budget else []
-    larger += [f"--trials {2 * spec.trials}"] if spec.trials else []
-    steps = {
-        f"unshaken ui {out}": "compare the trials in MLflow, and tag some",
-        f"unshaken blend {out} --members TAG": "blend only those",
-        f"unshaken predict {shlex.quote(str(folder / 'model'))} FILES -o new.csv": "use the blend",
-    }
-    if driver.interrupted:
-        steps["the same search again"] = "go on from here"
-    elif larger and driver.search.most_trials > 1:
-        steps[f"the same search with {' '.join(larger)}"] = "go further"
-    progress.say("\nNext:")
-    for command, purpose in steps.items():
-        progress.say(f"  {command:<{max(map(len, steps))}}  # {purpose}")

@@ -3,16 +3,18 @@
 import graphlib
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from ensembling.errors import InputError, suggest
+from ensembling.errors import InputError
+from ensembling.user_code import Code, is_reference
 from platform.mistakes import section_of, unknown_key, validated
 from platform.space import Dimension, Range, Space
 from platform.trees import flatten, nest
-from trainables.families import FAMILIES
+from trainables.families import FAMILIES, family_named
 from trainables.families.base import Family
 from trainables.settings import Settings
 
@@ -26,17 +28,18 @@ class _Written(Settings):
     when: dict[str, Any] = {}  # noqa: RUF012
 
 
-def parse_space(name: str, tree: object) -> Space:
+def parse_space(name: str, tree: object, folder: Path = Path()) -> Space:
+    """`folder` is where a family of the user's own is looked for."""
     prefix = f"families.{name}."
     if not isinstance(tree := {} if tree is None or tree is True else tree, dict):
         raise InputError(f"families.{name} is {tree!r}, but it should be a mapping of settings.")
     tree = dict(tree)
     family_name = str(tree.pop("family", name))
-    if family_name not in FAMILIES:
-        raise InputError(f"There is no family {family_name!r}. {suggest(family_name, FAMILIES)}")
+    code = Code.read(family_name, folder) if is_reference(family_name) else None
+    family = family_named(family_name, code)
+    name = code.function if code and name == family_name else name
     if not re.fullmatch(r"[\w-]+", name):
         raise InputError(f"families.{name}: a name may have only letters, digits, _ and -.")
-    family = FAMILIES[family_name]
     parser = _Parser(family, prefix)
     dimensions = {d.name: d for d in parser.dimensions(family.settings, tree, "")}
     order = graphlib.TopologicalSorter({d.name: d.when for d in dimensions.values()})

@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator
 
 from ensembling.errors import InputError, look_up
-from ensembling.metrics import METRICS
+from ensembling.metrics import METRICS, own
 from ensembling.options import BlendOptions
+from ensembling.user_code import Code, is_reference
 from platform.mistakes import validated
 from platform.space import Space
 from platform.space_parsing import parse_space
@@ -43,9 +44,16 @@ class Tracking(Settings):
 
 class Spec(Settings):
     data: DataSpec = Field(DataSpec(), description="See below.")
-    metric: str = Field(description=f"One of {', '.join(f'`{name}`' for name in METRICS)}.")
+    metric: str = Field(
+        description=f"One of {', '.join(f'`{name}`' for name in METRICS)}; "
+        "or your own, as `file.py:function`."
+    )
     families: dict[str, Any] = Field(description="The search space of each family.")
     folds: int = Field(5, ge=2, le=100, description="Fewer if there are fewer groups.")
+    screen: Count | None = Field(
+        None, description="Run only this many of the folds. `--finish` runs the rest later."
+    )
+    refit: bool = Field(False, description="In the end, train the blend's members on all rows.")
     holdout: Annotated[float, Field(ge=0.05, le=0.5)] | None = Field(
         None, description="A share of the rows that only scores the finished blend."
     )
@@ -69,8 +77,14 @@ class Spec(Settings):
     @field_validator("metric")
     @classmethod
     def _known_metric(cls, name: str) -> str:
-        look_up(METRICS, name, "metric")
+        if not is_reference(name):
+            look_up(METRICS, name, "metric")
         return name
+
+
+def metric_name(asked: str, folder: Path) -> str:
+    """The name in `METRICS`. The user's own metric is loaded and entered there."""
+    return own.register(Code.read(asked, folder)) if is_reference(asked) else asked
 
 
 class Search:
@@ -80,7 +94,9 @@ class Search:
         spec = validated(Spec, tree)
         self.name, self.folder = name, folder
         self.spaces: list[Space] = [
-            parse_space(key, space) for key, space in spec.families.items() if space is not False
+            parse_space(key, space, folder)
+            for key, space in spec.families.items()
+            if space is not False
         ]
         if not self.spaces:
             raise InputError("families is empty. Name at least one, as in `plain_cnn: {}`.")
@@ -90,7 +106,7 @@ class Search:
         if data.root is not None or (data.train is not None and data.simulate is None):
             root = (folder / (data.root or Path()).expanduser()).resolve()
             spec = spec.model_copy(update={"data": data.model_copy(update={"root": root})})
-        self.spec = spec
+        self.spec = spec.model_copy(update={"metric": metric_name(spec.metric, folder)})
 
     @property
     def most_trials(self) -> float:

@@ -22,9 +22,16 @@ from platform.workspace import Workspace
 if TYPE_CHECKING:
     from mlflow.entities import Run
 
-_NUMBER_TAG = "unshaken.trial"
-_FOLDS_TAG = "unshaken.folds"
-_STATUS = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED", "unfinished": "KILLED"}
+NUMBER_TAG = "unshaken.trial"
+FOLDS_TAG = "unshaken.folds"
+_REFIT_TAG = "unshaken.refit"
+_STATUS = {
+    "complete": "FINISHED",
+    "screened": "FINISHED",
+    "pruned": "KILLED",
+    "failed": "FAILED",
+    "unfinished": "KILLED",
+}
 
 
 def open_store(workspace: Workspace) -> Store:
@@ -48,7 +55,7 @@ def trial_runs(workspace: Workspace, store: Store) -> dict[int, "Run"]:
     token = None
     while True:
         page = store.client.search_runs([store.experiment_id], mine, ViewType.ALL, page_token=token)
-        runs |= {int(run.data.tags[_NUMBER_TAG]): run for run in page}
+        runs |= {int(run.data.tags[NUMBER_TAG]): run for run in page}
         if not (token := page.token):
             return runs
 
@@ -60,6 +67,7 @@ class _Logged:
     run_id: str
     folds: int = 0
     state: str = ""
+    is_refit: bool = False
     status: str = "RUNNING"
     is_deleted: bool = False
 
@@ -70,8 +78,9 @@ class Mirror:
         self._logged = {
             number: _Logged(
                 run.info.run_id,
-                int(run.data.tags.get(_FOLDS_TAG, 0)),
+                int(run.data.tags.get(FOLDS_TAG, 0)),
                 run.data.tags.get(STATE_TAG, ""),
+                _REFIT_TAG in run.data.tags,
                 run.info.status,
                 run.info.lifecycle_stage != "active",
             )
@@ -89,11 +98,12 @@ class Mirror:
         logged = self._logged.get(record.number) or self._create(record)
         if logged.is_deleted:
             return
-        if (logged.folds, logged.state) != (len(record.folds), record.state):
-            if record.state == "complete":
+        stage = len(record.folds), record.state, bool(record.refit)
+        if (logged.folds, logged.state, logged.is_refit) != stage:
+            if record.can_blend:
                 self._upload(record, logged.run_id)
             self._log(record, logged)
-            logged.folds, logged.state = len(record.folds), record.state
+            logged.folds, logged.state, logged.is_refit = stage
         status = "RUNNING" if is_live and record.state == "unfinished" else _STATUS[record.state]
         if logged.status != status:
             self.store.client.set_terminated(logged.run_id, status)
@@ -105,7 +115,7 @@ class Mirror:
             KIND_TAG: "trial",
             SEARCH_TAG: self.workspace.manifest.id,
             FAMILY_TAG: record.family,
-            _NUMBER_TAG: str(record.number),
+            NUMBER_TAG: str(record.number),
             "unshaken.metric": problem.metric,
         }
         if problem.notes:
@@ -123,7 +133,9 @@ class Mirror:
             if value is not None
         ]
         params = [Param(name, str(value)) for name, value in record.used_settings().items()]
-        tags = {STATE_TAG: record.state, _FOLDS_TAG: str(len(record.folds))}
+        tags = {STATE_TAG: record.state, FOLDS_TAG: str(len(record.folds))}
+        if record.refit:
+            tags[_REFIT_TAG] = "all rows"
         if record.error:
             tags["unshaken.error"] = record.error[:1000]
         self.store.client.log_batch(
@@ -134,7 +146,13 @@ class Mirror:
         )
 
     def _metrics(self, record: TrialRecord, first: int) -> Iterator[tuple[str, float | None, int]]:
-        yield "score", record.score, 0
+        if record.can_blend:
+            yield "score", record.score, len(record.folds)
+            yield (
+                "predict_ms",
+                results.milliseconds_a_row(self.workspace, record),
+                len(record.folds),
+            )
         yield "seconds", record.seconds, len(record.folds)
         for fold in range(first, len(record.folds)):
             yield "fold_score", record.folds[fold].score, fold
@@ -142,7 +160,7 @@ class Mirror:
                 yield from ((name, value, epoch) for epoch, value in enumerate(values))
 
     def _upload(self, record: TrialRecord, run_id: str) -> None:
-        problem, curves = self.workspace.problem, dict[str, list[float]]()
+        problem, curves = self.workspace.problem_of(len(record.folds)), dict[str, list[float]]()
         for fold in range(len(record.folds)):
             curves |= results.curves(self.workspace, record, fold)
         with tempfile.TemporaryDirectory() as scratch:
@@ -158,8 +176,7 @@ class LiveMirror:
     """Follows a running search from a thread, so that no worker ever waits for MLflow."""
 
     def __init__(self, workspace: Workspace, store: Store, say: Callable[[str], None]) -> None:
-        self._open = lambda: Mirror(workspace, store)
-        self._say = say
+        self._workspace, self._store, self._say = workspace, store, say
         self._mirror: Mirror | None = None
         self._is_down = False
         self._latest: dict[int, TrialRecord] = {}
@@ -177,7 +194,7 @@ class LiveMirror:
         if (record := self._latest.pop(number, None)) is None:
             return
         try:
-            self._mirror = self._mirror or self._open()
+            self._mirror = self._mirror or Mirror(self._workspace, self._store)
             self._mirror.update(record, is_live=True)
             self._is_down = False
         except Exception as error:

@@ -93,7 +93,7 @@ class _Proposals(_Unsaved, Searcher):
 
 class _Verdicts(_Unsaved, FIFOScheduler):
     def __init__(self, driver: Driver) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.driver = driver
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:

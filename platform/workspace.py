@@ -1,20 +1,25 @@
 """The output folder of a search: where each thing lives, and its small JSON records."""
 
+import json
 import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from ensembling.errors import InputError
 from ensembling.storage import write_text
-from ensembling.table import Problem
+from ensembling.user_code import Code
 from platform.records import TrialRecord
-from trainables.data.problem_files import read_problem
+
+if TYPE_CHECKING:
+    from ensembling.table import Problem
 
 FORMAT = 1
 _LOCK = ".search.lock"
@@ -34,6 +39,8 @@ class Manifest(BaseModel):
     """A digest of the decoded rows."""
     stamp: str = ""
     """Of the files' sizes and times. While it holds, they need not be read again."""
+    metric_code: Code | None = None
+    """The user's own metric, if the spec names one."""
     seconds_spent: float = 0.0
     blend: dict[str, object] = {}
     """The spec's blend options, which `unshaken blend` starts from."""
@@ -81,19 +88,55 @@ class Workspace:
             raise InputError(
                 f"{self.root} is not the output folder of a search: it has no workspace.json."
             )
-        manifest = Manifest.model_validate_json(self.manifest_file.read_bytes())
-        if manifest.format > FORMAT:
+        described = json.loads(self.manifest_file.read_bytes())
+        if described["format"] > FORMAT:
             raise InputError(f"{self.root} was written by a newer unshaken. Upgrade to open it.")
-        return manifest
+        return Manifest.model_validate(described)
 
     def save_manifest(self, manifest: Manifest) -> None:
         write_text(self.manifest_file, manifest.model_dump_json(indent=1))
         self.manifest = manifest
 
     @cached_property
-    def problem(self) -> Problem:
-        _ = self.manifest
+    def problem(self) -> "Problem":
+        # `status` opens workspaces too, and should not wait for pandas.
+        from ensembling.metrics import own
+        from trainables.data.problem_files import read_problem
+
+        if self.manifest.metric_code:
+            own.register(self.manifest.metric_code)
         return read_problem(self.data)
+
+    @cached_property
+    def n_folds(self) -> int:
+        assert self.problem.train.folds is not None
+        return int(self.problem.train.folds.max()) + 1
+
+    def problem_of(self, n_folds: int) -> "Problem":
+        """With only the training rows that the first `n_folds` folds predict."""
+        problem, train = self.problem, self.problem.train
+        if n_folds == self.n_folds:
+            return problem
+        assert train.folds is not None
+        note = f"The trials are only screened: the score is from {n_folds} of {self.n_folds} folds."
+        return replace(
+            problem, train=train.take(train.folds < n_folds), notes=(*problem.notes, note)
+        )
+
+    def save_code(self, code: Code) -> None:
+        write_text(self.root / "code" / f"{code.version}.json", code.model_dump_json(indent=1))
+
+    def code(self, family: str) -> Code | None:
+        """The source of a user's own family, as it was when its trials ran."""
+        _, is_own, version = family.rpartition("@")
+        file = self.root / "code" / f"{version}.json"
+        return Code.model_validate_json(file.read_bytes()) if is_own else None
+
+    def trial(self, number: int) -> TrialRecord:
+        return TrialRecord.model_validate_json(self._trial_file(number).read_bytes())
+
+    def _trial_file(self, number: int) -> Path:
+        return self.trial_folder / f"{number:05d}.json"
 
     def trials(self) -> list[TrialRecord]:
         files = self.trial_folder.glob("[0-9]*.json")
@@ -101,10 +144,11 @@ class Workspace:
         return sorted(records, key=lambda record: record.number)
 
     def save_trial(self, record: TrialRecord) -> None:
-        file = self.trial_folder / f"{record.number:05d}.json"
-        write_text(file, record.model_dump_json(indent=1))
+        write_text(self._trial_file(record.number), record.model_dump_json(indent=1))
 
 
 def count_states(records: Iterable[TrialRecord]) -> dict[str, int]:
     counts = Counter(record.state for record in records)
-    return {state: counts[state] for state in ("complete", "pruned", "failed", "unfinished")}
+    return {
+        state: counts[state] for state in ("complete", "screened", "pruned", "failed", "unfinished")
+    }

@@ -1,5 +1,7 @@
 """Tiny data sets and specs, and a way to run a search in this process, without Ray."""
 
+import functools
+import tempfile
 import time
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+SCRATCH = tempfile.TemporaryDirectory()
 CLASSES = ("ant", "bee", "cat")
 
 
@@ -38,12 +41,35 @@ def write_table(folder, draw, train=60, test=12):
     return folder
 
 
+@functools.cache
+def backbone_file():
+    """Random weights, which give features enough for these samples."""
+    import safetensors.torch
+    import timm
+    import torch
+
+    torch.manual_seed(0)
+    file = Path(SCRATCH.name, "backbone.safetensors")
+    safetensors.torch.save_file(
+        timm.create_model("test_resnet", zero_init_last=False).state_dict(), file
+    )
+    return file
+
+
 def quick(family, **changes):
     """Settings with which any registered family trains in a moment."""
     small = {
         "timm": {"backbone": "test_resnet", "pretrained": False, "size": 32},
         "plain_cnn": {"width": 8},
     }
+    if family == "frozen":
+        mine = {name: value for name, value in changes.items() if name in ("augment", "signal")}
+        return {
+            "backbone": "test_resnet",
+            "weights": str(backbone_file()),
+            "size": 32,
+            "l2": 1,
+        } | mine
     common = {"epochs": 2, "batch_size": 10, "tta": 2, "precision": "float32"}
     return common | small.get(family, {}) | changes
 

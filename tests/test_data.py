@@ -135,7 +135,7 @@ def test_all_unreadable_files_are_listed_and_the_mended_data_then_works(root, im
     ("array", "words"),
     [
         (np.full((2, 256), np.nan), "NaN"),
-        (np.zeros((3, 256)), "channels"),
+        (np.zeros((3, 256)), "3 channels"),
         (np.array([{"a": 1}] * 20), "cannot be read"),
     ],
 )

@@ -22,6 +22,7 @@ from tests.samples import oof_of, quick, search_here, spec, unit_times
 from trainables.families import FAMILIES
 
 PATIENCE = 600
+STARTED = []
 
 
 class Command:
@@ -46,6 +47,7 @@ class Command:
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
             )
+        STARTED.append(self.process)
         self.family, self.listening = set(), set()
 
     @property
@@ -55,10 +57,7 @@ class Command:
     def wait(self, until=lambda: False):
         deadline = time.monotonic() + PATIENCE
         while self.process.poll() is None and not until():
-            if time.monotonic() > deadline:
-                for process in [self.process, *self.process.children(recursive=True)]:
-                    process.kill()
-                pytest.fail(f"The search hangs:\n{self.output}")
+            assert time.monotonic() < deadline, f"The search hangs:\n{self.output}"
             with suppress(psutil.Error):
                 self.family |= set(self.process.children(recursive=True))
             for process in [self.process, *self.family]:
@@ -82,6 +81,16 @@ class Command:
             assert noise not in self.output
 
 
+@pytest.fixture(autouse=True)
+def _end_what_a_failed_test_left():
+    yield
+    while STARTED:
+        with suppress(psutil.Error):
+            process = STARTED.pop()
+            for each in [*process.children(recursive=True), process]:
+                each.kill()
+
+
 def every_family(root, **changes):
     families = {name: quick(name, epochs=6, pseudo_label={"rounds": 1}) for name in FAMILIES}
     return spec(root, families, threads=1, **changes)
@@ -96,7 +105,9 @@ def test_a_search_in_warm_actors_survives_a_lost_worker_and_ctrl_c_then_resumes(
         return sum(len(record.folds) for record in first.workspace.trials()[:1])
 
     first.wait(until=lambda: folds_done() >= 1)
-    actors = [p for p in first.process.children(recursive=True) if "TrialActor" in p.cmdline()[0]]
+    actors = [
+        p for p in first.process.children(recursive=True) if "Trainable" in "".join(p.cmdline())
+    ]
     assert actors
     for actor in actors:
         actor.kill()
@@ -110,7 +121,7 @@ def test_a_search_in_warm_actors_survives_a_lost_worker_and_ctrl_c_then_resumes(
     assert second.wait() == 0, second.output
     second.check_it_kept_to_itself()
     assert kept.items() <= unit_times(second.workspace.root).items()
-    for words in ("3 complete", "90% interval", "unshaken blend runs/spec"):
+    for words in (f"{len(FAMILIES)} complete", "90% interval", "unshaken blend runs/spec"):
         assert words in second.output
     workspace = second.workspace
     summary = json.loads((workspace.root / "summary.json").read_text())
@@ -132,17 +143,16 @@ def test_every_family_trains_on_two_workers_and_a_pruned_trial_frees_them(signal
     import unshaken
 
     tree = every_family(signals, workers=2, metric="log_loss")
-    for settings in tree["families"].values():
-        settings |= {"epochs": 10, "learning_rate": 5e-3}
+    tree["families"] = {name: quick(name, epochs=10, learning_rate=5e-3) for name in FAMILIES}
     tree["families"]["branch_cnn"]["learning_rate"] = [5e-3, 1e-9, 1e30]
     command = Command(tmp_path, tree)
     assert command.wait() == 0, command.output
     command.check_it_kept_to_itself()
     workspace = command.workspace
-    records = workspace.trials()
-    assert [record.state for record in records[:3]] == ["complete"] * 3
-    assert sorted(record.state for record in records[3:]) == ["failed", "pruned"]
-    for record in records[:3]:
+    defaults, others = workspace.trials()[: len(FAMILIES)], workspace.trials()[len(FAMILIES) :]
+    assert [record.state for record in defaults] == ["complete"] * len(FAMILIES)
+    assert sorted(record.state for record in others) == ["failed", "pruned"]
+    for record in defaults:
         right = (
             predictions(workspace, record, "oof").argmax(axis=1) == workspace.problem.train.labels
         )

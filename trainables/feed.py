@@ -10,6 +10,7 @@ from torch import Tensor
 
 from trainables import team
 from trainables.data.dataset import Fold, Rows
+from trainables.model import Batch, through_front
 from trainables.transforms.base import Front
 
 CPU_BYTES = 2**30
@@ -25,33 +26,36 @@ class Feed:
         self.front.fit(fold)
         self.device = team.device()
         self.front.to(self.device)
-        self.inputs = fold.inputs
+        self.inputs, self.metadata = fold.inputs, fold.metadata
         self.kept: Tensor | None = None
-        first = self(np.arange(1))
-        if first.nbytes * len(self.inputs) <= room:
-            kept = first.new_empty((len(self.inputs), *first.shape[1:]))
+        first, n_rows = self(np.arange(1)).prepared, len(self.inputs)
+        if first.nbytes * n_rows <= room:
+            kept = first.new_empty((n_rows, *first.shape[1:]))
             step = max(1, _RAW_VALUES_A_CHUNK // math.prod(fold.layout.shape))
-            for start in range(0, len(kept), step):
-                kept[start : start + step] = self(np.arange(start, min(start + step, len(kept))))
+            for start in range(0, n_rows, step):
+                kept[start : start + step] = self(np.arange(start, min(start + step, n_rows)))[0]
             self.kept = kept
 
     @property
     def nbytes(self) -> int:
         return 0 if self.kept is None else self.kept.nbytes
 
-    def __call__(self, rows: Rows) -> Tensor:
-        if self.kept is not None:
-            return self.kept[torch.from_numpy(rows).to(self.device, non_blocking=True)]
-        prepared: Tensor = self.front(torch.from_numpy(self.inputs[rows]).to(self.device))
-        return prepared
+    def __call__(self, rows: Rows) -> Batch:
+        if self.kept is None:
+            return through_front(self.front, self.inputs, self.metadata, rows)
+        positions, columns = (
+            torch.from_numpy(each).to(self.device, non_blocking=True)
+            for each in (rows, self.metadata[rows])
+        )
+        return Batch(self.kept[positions], columns)
 
 
-_recent: OrderedDict[tuple[str, str], Feed] = OrderedDict()
+_recent: OrderedDict[tuple[str, str, int | None], Feed] = OrderedDict()
 
 
 def feed_for(front: Front, front_key: str, fold: Fold) -> Feed:
     """A warm worker meets the same front and fold again in trial after trial."""
-    key = (front_key, fold.key)
+    key = (front_key, fold.data_key, fold.number if front.learns else None)
     if key not in _recent:
         room = _room()
         _recent[key] = Feed(front, fold, room)

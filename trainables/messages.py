@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from ensembling.user_code import Code
 from trainables.families.base import Allowance
 
 
@@ -13,7 +14,8 @@ class Job(BaseModel):
 
     family: str
     settings: dict[str, Any]
-    first_fold: int = 0
+    code: Code | None = None
+    folds: list[int]
     allowance: Allowance = Allowance()
     data: Path
     data_key: str

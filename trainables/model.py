@@ -1,9 +1,13 @@
 """A network with everything round it that turns decoded rows into scores."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+import safetensors.torch
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ensembling.table import Scores
@@ -13,16 +17,62 @@ from trainables.targets import Target
 from trainables.transforms.base import Augmentation, Front
 
 
+class Batch(NamedTuple):
+    prepared: Tensor
+    metadata: Tensor
+    """(rows, width), of width 0 where the spec names no `features`."""
+
+
+class Standardise(nn.Module):
+    """For columns of numbers. A missing one becomes the mean."""
+
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("spread", torch.ones(width))
+
+    def fit(self, training: Tensor) -> None:
+        mean = training.nanmean(dim=0).nan_to_num()
+        spread = (training - mean).square().nanmean(dim=0).sqrt()
+        self.mean.copy_(mean)
+        self.spread.copy_(torch.where(spread > 1e-6 * mean.abs(), spread, 1))
+
+    def forward(self, values: Tensor) -> Tensor:
+        # A column that was nearly constant in training must not swamp the rest later.
+        return ((values - self.mean) / self.spread).nan_to_num().clamp(-10, 10)
+
+
 class Model(nn.Module):
     def __init__(
-        self, front: Front, augmentation: Augmentation, network: nn.Module, target: Target, tta: int
+        self,
+        front: Front,
+        augmentation: Augmentation,
+        network: nn.Module,
+        target: Target,
+        tta: int,
+        metadata_width: int = 0,
     ) -> None:
         super().__init__()
         self.front = front
         self.augmentation = augmentation
-        self.network = network.to(memory_format=torch.channels_last)
+        for weight in network.parameters():
+            if weight.ndim == 4:
+                weight.data = weight.data.to(memory_format=torch.channels_last)
+        self.network = network
         self.target = target
         self.views = augmentation.distinct_views(tta)
+        self.standardise = Standardise(metadata_width)
+        self.side = _side_network(metadata_width, target.outputs) if metadata_width else None
+
+    def forward(self, inputs: Tensor, metadata: Tensor) -> Tensor:
+        """Metadata adds its own evidence to the network's, so that any network can have it."""
+        outputs: Tensor = self.network(inputs)
+        if outputs.ndim == 1:
+            outputs = outputs[:, None]
+        return outputs if self.side is None else outputs + self.side(self.standardise(metadata))
 
     def chunks(self, rows: Rows) -> list[Rows]:
         """Batches for inference: on a CPU, small enough that activations stay in its cache."""
@@ -31,18 +81,18 @@ class Model(nn.Module):
         return [rows[start : start + step] for start in range(0, len(rows), step)]
 
     @torch.no_grad()
-    def outputs(self, prepared: Tensor, view: int = 0) -> Tensor:
+    def outputs(self, batch: Batch, view: int = 0) -> Tensor:
         """Always in float32, so that a saved model gives the same on any hardware."""
         self.eval()
-        outputs: Tensor = self.network(self.augmentation.view(self.front.finish(prepared), view))
-        return outputs
+        inputs = self.augmentation.view(self.front.finish(batch.prepared), view)
+        return self.forward(inputs, batch.metadata)
 
-    def scores(self, prepared: Tensor) -> Scores:
+    def scores(self, batch: Batch) -> Scores:
         """The mean over the test-time views."""
-        views = [self.target.scores(self.outputs(prepared, view)) for view in range(self.views)]
+        views = [self.target.scores(self.outputs(batch, view)) for view in range(self.views)]
         return torch.stack(views).mean(dim=0).cpu().numpy()
 
-    def predict(self, fetch: Callable[[Rows], Tensor], rows: Rows) -> Iterator[Scores]:
+    def predict(self, fetch: Callable[[Rows], Batch], rows: Rows) -> Iterator[Scores]:
         """The rows' scores in order, a few batches at a time. A team shares the work."""
         chunks, stride = self.chunks(rows), 16 * team.size()
         for start in range(0, len(chunks), stride):
@@ -53,5 +103,20 @@ class Model(nn.Module):
                 turn, rank = divmod(position, team.size())
                 yield by_rank[rank][turn]
 
-    def weights(self) -> dict[str, Tensor]:
-        return {name: value.cpu().contiguous().clone() for name, value in self.state_dict().items()}
+    def predict_raw(self, raw: NDArray[Any], metadata: NDArray[np.float32]) -> Scores:
+        fetch = partial(through_front, self.front, raw, metadata)
+        return np.concatenate(list(self.predict(fetch, np.arange(len(raw)))))
+
+
+def through_front(front: Front, raw: NDArray[Any], metadata: NDArray[Any], rows: Rows) -> Batch:
+    decoded, columns = (torch.from_numpy(each[rows]).to(team.device()) for each in (raw, metadata))
+    return Batch(front(decoded), columns)
+
+
+def saved_weights(module: nn.Module) -> bytes:
+    state = module.state_dict().items()
+    return safetensors.torch.save({name: value.cpu().contiguous().clone() for name, value in state})
+
+
+def _side_network(width: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(width, 64), nn.SiLU(), nn.Linear(64, outputs))

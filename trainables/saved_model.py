@@ -1,5 +1,6 @@
 """Predicting with a search's `model/` folder. It needs no Ray, MLflow or Optuna."""
 
+import json
 import math
 from collections.abc import Sequence
 from itertools import islice
@@ -9,58 +10,122 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ensembling.errors import InputError, look_up
+from ensembling.csv_tables import match_name, read_table
+from ensembling.errors import InputError, some_of
 from ensembling.saved_blend import load_blend
+from ensembling.submission import write_csv
 from ensembling.table import Scores
-from trainables.data import decoding
-from trainables.data.listing import list_folder
-from trainables.families import FAMILIES
+from trainables.data import decoding, metadata
+from trainables.data.arrays import file_of, is_array, open_array
+from trainables.data.listing import Listing, list_array, list_folder, list_table
+from trainables.families import family_named
 from trainables.families.base import Context
-from trainables.saved_members import MEMBERS, SavedMembers
+from trainables.saved_members import FORMAT, MEMBERS, SavedMembers
 
-_VALUES_A_CHUNK = 2**25
+Location = str | PathLike[str]
+Inputs = Location | Sequence[Location] | pd.DataFrame
+"""A folder, a table (as a file or a frame), an array of rows, or files."""
+
+_VALUES_A_CHUNK = 2**24
 
 
 class SavedModel:
     def __init__(self, folder: Path) -> None:
-        if not (folder / MEMBERS).is_file():
-            raise InputError(f"{folder} is not the model folder of a search: it has no {MEMBERS}.")
-        saved = SavedMembers.model_validate_json((folder / MEMBERS).read_bytes())
+        saved = _read_members(folder)
         self.blend, self.layout = load_blend(folder), saved.layout
-        context = Context(saved.layout, self.blend.task)
+        self.file_column = saved.layout.file_column or "file"
+        self._context = Context(saved.layout, self.blend.task)
+        if absent := [name for name in self.blend.members if name not in saved.members]:
+            raise InputError(
+                f"{some_of(absent)} came from outside the search, so {folder} has no weights for "
+                "it. Blend without it to get a model that can predict."
+            )
         self._members = []
-        for name in self.blend.members:
-            if name not in saved.members:
-                raise InputError(
-                    f"The member {name!r} was not trained by this search, so {folder} has no "
-                    "weights for it. Blend without it to get a model that can predict."
-                )
-            member = saved.members[name]
-            family = look_up(FAMILIES, member.family, "family")
+        for member in (saved.members[name] for name in self.blend.members):
+            family = family_named(member.family, member.code)
             settings = family.settings.model_validate(member.settings)
-            self._members.append([family.load(settings, context, folder / f) for f in member.folds])
+            folds = [[folder / file for file in fold] for fold in member.folds]
+            self._members.append(family.load(settings, self._context, folds))
 
-    def scores(self, files: Sequence[str | PathLike[str]]) -> Scores:
-        """The blend's raw scores, as in `test.csv`: a row for each file."""
-        rows = decoding.decode([Path(file) for file in files], self.layout)
-        step = max(1, _VALUES_A_CHUNK // math.prod(self.layout.shape))
-        blended = []
+    def predict(self, inputs: Inputs, *, files: Location | None = None) -> pd.DataFrame:
+        """Rows as in `submission.csv`. A table's files are looked for in `files`, or beside it."""
+        listing = self._list(inputs, files)
+        return self.blend.submission(listing.ids, self._scores(listing))
+
+    def scores(self, inputs: Inputs, *, files: Location | None = None) -> Scores:
+        """The blend's raw scores, before any threshold."""
+        return self._scores(self._list(inputs, files))
+
+    def _scores(self, listing: Listing) -> Scores:
+        if self.layout.columns and len(listing.frame.columns) == 1:
+            names = some_of([column.name for column in self.layout.columns])
+            raise InputError(f"This model also takes {names}, so give it a table that has them.")
+        columns = metadata.encode(listing.frame, self.layout.columns, listing.path)
+        rows = decoding.decode(listing.items, self.layout)
+        step = max(1, min(8192, _VALUES_A_CHUNK // math.prod(self.layout.shape)))
+        blended: list[Scores] = []
         while chunk := list(islice(rows, step)):
-            raw = np.stack(chunk)
-            members = [np.mean([fold(raw) for fold in folds], axis=0) for folds in self._members]
-            blended.append(self.blend.predict(members))
+            raw, their_columns = np.stack(chunk), columns[len(blended) * step :][:step]
+            self._context.memo.clear()
+            blended.append(self.blend.predict([each(raw, their_columns) for each in self._members]))
         return np.concatenate(blended)
 
-    def predict(self, inputs: str | PathLike[str] | Sequence[str | PathLike[str]]) -> pd.DataFrame:
-        """Rows as in `submission.csv`, for the files in a folder or for a list of files."""
-        if isinstance(inputs, str | PathLike) and Path(inputs).is_dir():
-            listing = list_folder(Path(inputs), self.blend.id_column)
-            return self.blend.submission(listing.ids, self.scores(listing.files))
-        files = [inputs] if isinstance(inputs, str | PathLike) else inputs
-        ids = np.array([str(file) for file in files], object)
-        return self.blend.submission(ids, self.scores(files))
+    def _list(self, inputs: Inputs, files: Location | None) -> Listing:
+        folder = None if files is None else Path(files).absolute()
+        if isinstance(inputs, pd.DataFrame):
+            frame = inputs.astype(str).fillna("").rename(columns=str).reset_index(drop=True)
+            return self._table(frame, Path("the table"), folder or Path.cwd())
+        names = [inputs] if isinstance(inputs, str | PathLike) else list(inputs)
+        paths = [Path(name).expanduser().absolute() for name in names]
+        if absent := [str(path) for path in paths if not file_of(path).exists()]:
+            raise InputError(f"There is no {some_of(absent)}.")
+        if len(paths) == 1 and paths[0].is_dir():
+            return list_folder(paths[0], self.blend.id_column)
+        if len(paths) == 1 and self._holds_many_rows(paths[0]):
+            return list_array(paths[0], self.blend.id_column, None, "")
+        if len(paths) == 1 and paths[0].suffix.lower() in (".csv", ".tsv", ".txt"):
+            return self._table(read_table(paths[0]), paths[0], folder or paths[0].parent)
+        frame = pd.DataFrame({self.file_column: [str(name) for name in names]})
+        return self._table(frame, Path("the files"), Path.cwd())
+
+    def _table(self, frame: pd.DataFrame, path: Path, folder: Path) -> Listing:
+        if frame.empty:
+            raise InputError("There is nothing to predict.")
+        id_name = match_name(frame.columns, self.blend.id_column)
+        file = match_name(frame.columns, self.file_column) or id_name or self.file_column
+        return list_table(frame, path, folder, file, id_name, ids_may_repeat=True)
+
+    def _holds_many_rows(self, path: Path) -> bool:
+        if not is_array(path):
+            return False
+        trained_on_one = self.layout.kind == "image" or self.layout.file_column is None
+        return trained_on_one or open_array(path).ndim > 2
 
 
-def load(folder: str | PathLike[str]) -> SavedModel:
-    """Opens the `model/` folder of a search."""
-    return SavedModel(Path(folder))
+def load(folder: Location) -> SavedModel:
+    """Opens the `model/` folder of a search, or the search's own folder."""
+    folder = Path(folder).expanduser()
+    return SavedModel(folder / "model" if (folder / "model" / MEMBERS).is_file() else folder)
+
+
+def predict(
+    model: Location, inputs: Inputs, out: Location | None = None, *, files: Location | None = None
+) -> pd.DataFrame:
+    """`load(model).predict(inputs)`, also written to `out` as CSV if that is given."""
+    given = [inputs] if isinstance(inputs, str | PathLike) else inputs
+    read = [] if isinstance(given, pd.DataFrame) else [Path(name).resolve() for name in given]
+    if out is not None and (Path(out).is_dir() or Path(out).resolve() in read):
+        raise InputError(f"{out} is a folder or an input. Name another file to write.")
+    frame = load(model).predict(inputs, files=files)
+    if out is not None:
+        write_csv(Path(out), frame)
+    return frame
+
+
+def _read_members(folder: Path) -> SavedMembers:
+    if not (folder / MEMBERS).is_file():
+        raise InputError(f"{folder} is not the model folder of a search: it has no {MEMBERS}.")
+    described = json.loads((folder / MEMBERS).read_bytes())
+    if described["format"] > FORMAT:
+        raise InputError(f"{folder} was written by a newer unshaken. Upgrade to open it.")
+    return SavedMembers.model_validate(described)

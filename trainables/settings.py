@@ -43,6 +43,19 @@ class Augment(Settings):
 
 
 class Signal(Settings):
+    picture: Literal["auto", "spectrogram", "mel"] = Field(
+        "auto",
+        description="What an image network is shown. `auto` is `mel` for audio files. "
+        "`whiten`, `high_pass` and `downsample` do not apply to `mel`.",
+    )
+    trim: bool = Field(
+        False, description="For `mel`: stretch the sounding part of each clip to the full width."
+    )
+    level: Literal["clip", "band"] = Field(
+        "clip",
+        description="For `mel`: remove each clip's mean loudness, or that of each of its bands, "
+        "which also removes the colour of the microphone and the room.",
+    )
     whiten: bool = Field(
         False, description="Divide by the mean spectrum of the fold's training rows."
     )
@@ -62,7 +75,15 @@ class PseudoLabel(Settings):
     length: float = Field(0.5, gt=0, description="A round's epochs, as a part of `epochs`.")
 
 
-class NetworkSettings(Settings):
+class InputSettings(Settings):
+    """How rows reach a network."""
+
+    tta: int = Field(4, ge=1, le=256, description="Views averaged for each prediction.")
+    augment: Augment = Augment()
+    signal: Signal = Field(Signal(), json_schema_extra=only_for("signal"))
+
+
+class NetworkSettings(InputSettings):
     epochs: Count | Literal["auto"] = Field(
         "auto", description="`auto` takes as many as the budget allows, up to the family's limit."
     )
@@ -73,8 +94,5 @@ class NetworkSettings(Settings):
     precision: Precision | Literal["auto"] = Field(
         "auto", description="Of training. `auto` times what the device has and takes the faster."
     )
-    tta: int = Field(4, ge=1, le=256, description="Views averaged for each prediction.")
     seed: int = Field(0, description="Of the initial weights, the batches and the augmentation.")
-    augment: Augment = Augment()
-    signal: Signal = Field(Signal(), json_schema_extra=only_for("signal"))
     pseudo_label: PseudoLabel = PseudoLabel()

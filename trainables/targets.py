@@ -25,15 +25,19 @@ class Target(nn.Module):
         """Learns what it needs from the fold's encoded training labels."""
 
     def loss(self, outputs: Tensor, wanted: Tensor) -> Tensor:
+        """(rows,)"""
         raise NotImplementedError
 
     def scores(self, outputs: Tensor) -> Tensor:
-        raise NotImplementedError
+        """As they are, unless the task says otherwise."""
+        return outputs
 
 
 class YesOrNo(Target):
     def loss(self, outputs: Tensor, wanted: Tensor) -> Tensor:
-        return functional.binary_cross_entropy_with_logits(outputs, wanted)
+        return functional.binary_cross_entropy_with_logits(outputs, wanted, reduction="none").mean(
+            dim=1
+        )
 
     def scores(self, outputs: Tensor) -> Tensor:
         return outputs.sigmoid()
@@ -45,7 +49,7 @@ class OneOfMany(Target):
         return torch.zeros(len(labels), self.outputs).scatter_(1, positions, 1.0)
 
     def loss(self, outputs: Tensor, wanted: Tensor) -> Tensor:
-        return functional.cross_entropy(outputs, wanted)
+        return functional.cross_entropy(outputs, wanted, reduction="none")
 
     def scores(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(dim=1)
@@ -68,7 +72,7 @@ class Value(Target):
         self.spread.copy_(torch.where(spread > 0, spread, 1))
 
     def loss(self, outputs: Tensor, wanted: Tensor) -> Tensor:
-        return functional.mse_loss(outputs, (wanted - self.mean) / self.spread)
+        return (outputs - (wanted - self.mean) / self.spread).square().mean(dim=1)
 
     def scores(self, outputs: Tensor) -> Tensor:
         return outputs * self.spread + self.mean

@@ -3,6 +3,7 @@
 import copy
 import statistics
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,8 @@ import platform
 from ensembling.storage import write_text
 from trainables import team
 from trainables.digests import digest
-from trainables.loop import Examples, Phase, Stepper
-from trainables.model import Model
+from trainables.loop import Examples, Lesson, Phase, Stepper
+from trainables.model import Batch, Model
 from trainables.settings import Precision
 
 FORWARD_SHARE = 0.33
@@ -39,9 +40,9 @@ def seconds_a_row(model: Model, batch_size: int, precision: Precision, timings: 
     hardware = (
         torch.cuda.get_device_name() if gpu else (platform.machine(), torch.get_num_threads())
     )
-    layers = [type(layer).__name__ for layer in model.network.modules()]
+    layers = [(type(each).__name__, str(getattr(each, "stride", ""))) for each in model.modules()]
     sizes = [tuple(weight.shape) for weight in model.network.parameters()]
-    inputs = model.front.shape, getattr(model.network, "size", None), batch_size
+    inputs = model.front.shape, batch_size
     file = timings / digest(layers, sizes, inputs, precision, hardware, team.size())
     if team.leads() and not file.exists():
         share = max(2, batch_size // team.size())
@@ -50,15 +51,22 @@ def seconds_a_row(model: Model, batch_size: int, precision: Precision, timings: 
 
 
 def _time_a_step(model: Model, rows: int, precision: Precision) -> float:
-    batch = torch.randn(rows, *model.front.shape, device=team.device())
-    wanted = torch.rand(rows, model.target.outputs, device=team.device())
-    examples = Examples(lambda _: batch, np.arange(rows), wanted, rows)
+    with team.device():
+        metadata = torch.zeros(rows, len(model.standardise.mean))
+        batch = Batch(torch.randn(rows, *model.front.shape), metadata)
+        lesson = Lesson(batch, torch.rand(rows, model.target.outputs), torch.ones(rows))
+    examples = Examples(lambda _: batch, np.arange(rows), lesson.wanted, lesson.weights, rows)
     phase = Phase(examples, model.target.loss, 1, rows, learning_rate=1e-6, weight_decay=0)
-    step = Stepper(model.train(), model.network, phase, precision)
+    step = Stepper(model.train(), model, phase, precision)
+    return median_seconds(lambda: step(lesson, phase.learning_rate).item())
+
+
+def median_seconds(work: Callable[[], object]) -> float:
+    """`work` must wait for its result, or a GPU's time would not count."""
     times: list[float] = []
     # The first step chooses kernels and allocates memory, so it does not count.
     while len(times) < 3 or (len(times) < _MOST_STEPS and sum(times[1:]) < _ENOUGH_SECONDS):
         start = time.perf_counter()
-        step(batch, wanted, phase.learning_rate).item()
+        work()
         times.append(time.perf_counter() - start)
     return statistics.median(times[1:])

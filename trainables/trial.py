@@ -12,7 +12,7 @@ from filelock import Timeout
 from trainables import team
 from trainables.data.dataset import Dataset, Fold
 from trainables.digests import code_version, digest
-from trainables.families import FAMILIES
+from trainables.families import family_named
 from trainables.families.base import Context, Stage
 from trainables.loop import DivergedError
 from trainables.messages import Job, Report
@@ -62,28 +62,36 @@ def run_trial(job: Job) -> Generator[Report, None, None]:
     torch.set_num_threads(job.threads)
     torch.set_flush_denormal(True)  # Decayed weights would otherwise slow a CPU many times over.
     dataset = _open_dataset(job.data, job.data_key)
-    family = FAMILIES[job.family]
+    family = family_named(job.family, job.code)
     context = Context(dataset.layout, dataset.problem.task, job.pretrained)
     asked = family.settings.model_validate(job.settings)
-    settings = family.resolve(asked, context, dataset.fold(0), job.allowance, job.units / "timings")
+    settings = family.resolve(asked, context, dataset.sizes, job.allowance, job.units / "timings")
     yield Report(resolved=settings.model_dump(mode="json"))
 
     stages = family.stages(settings, context)
-    numbers = range(job.first_fold, dataset.n_folds)
-    spent, total = 0.0, len(numbers) * sum(stage.cost for stage in stages)
-    for number in numbers:
+    spent, total = (
+        0.0,
+        sum(stage.cost * (1 if stage.is_shared else len(job.folds)) for stage in stages),
+    )
+    for number in job.folds:
         fold, units = dataset.fold(number), list[Unit]()
         for stage in stages:
             parents = [unit.key for unit in units]
             key = digest(
-                fold.key, family.name, stage.identity(), parents, team.size(), code_version()
+                dataset.key,
+                None if stage.is_shared else number,
+                family.name,
+                stage.identity(),
+                parents,
+                team.size(),
+                code_version(),
             )
             unit = Unit(job.units, key)
             with closing(_train_once(unit, stage, fold, units)) as training:
                 for done in training:
                     yield Report(done=(spent + done * stage.cost) / total)
             units.append(unit)
-            spent += stage.cost
+            spent += 0 if stage.is_shared and number != job.folds[0] else stage.cost
         yield Report(done=spent / total, fold=number, fold_units=[unit.key for unit in units])
 
 

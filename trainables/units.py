@@ -1,6 +1,7 @@
 """The unit of work: one stage of one fold, stored whole under a key, and never trained twice."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,10 +21,14 @@ class Fitted:
     """What a stage hands back."""
 
     predictions: dict[str, Scores]
-    """By the parts of `Fold.to_predict`."""
+    """By the parts of `Fold.to_predict`. A stage that is not the last may choose its own."""
     weights: bytes
     """In the safetensors format."""
     curves: dict[str, list[float]]
+    seconds_a_row: float
+    """Of predicting."""
+    needs_earlier: bool = False
+    """Whether predicting runs the stage before, too. If not, these weights are all it takes."""
 
 
 class Unit:
@@ -44,7 +49,12 @@ class Unit:
             draft.mkdir()
             np.savez(draft / "predictions.npz", **arrays)
             (draft / WEIGHTS).write_bytes(fitted.weights)
-            facts = {"seconds": seconds, "curves": fitted.curves}
+            facts = {
+                "seconds": seconds,
+                "curves": fitted.curves,
+                "seconds_a_row": fitted.seconds_a_row,
+                "needs_earlier": fitted.needs_earlier,
+            }
             (draft / "unit.json").write_text(json.dumps(facts), encoding="utf-8")
 
     def predictions(self, part: str) -> Scores:
@@ -60,6 +70,21 @@ class Unit:
     def curves(self) -> dict[str, list[float]]:
         return dict(self._facts["curves"])
 
+    @property
+    def seconds_a_row(self) -> float:
+        return float(self._facts["seconds_a_row"])
+
+    @property
+    def needs_earlier(self) -> bool:
+        return bool(self._facts["needs_earlier"])
+
     @cached_property
     def _facts(self) -> dict[str, Any]:
         return dict(json.loads((self.folder / "unit.json").read_bytes()))
+
+
+def predicting_units(store: Path, chain: Sequence[str]) -> list[Unit]:
+    """The end of a fold's chain that predicting replays."""
+    units = [Unit(store, key) for key in chain]
+    first = max(at for at, unit in enumerate(units) if not unit.needs_earlier)
+    return units[first:]

@@ -1,5 +1,6 @@
 """Prepared data as a worker sees it: one shared array, and a fold's view of the labels."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,12 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ensembling.table import Problem, Task
+from ensembling.table import Task, Truth
 from trainables.data.layout import Layout
-from trainables.data.problem_files import read_problem
+from trainables.data.problem_files import read_problem, read_truth, write_truth
 
 INPUTS = "inputs.npy"
-LAYOUT = "layout.json"
+ALL_ROWS = -1
+"""The number of the fold that holds nothing back, for refitting."""
+NO_FOLD = -2
+"""The fold of an extra row that every fold may train on."""
 
 Rows = NDArray[np.int64]
 """Positions in the shared array."""
@@ -23,58 +27,105 @@ class Fold:
     """All that a stage may learn from. The labels of the rows it predicts are not among them."""
 
     number: int
-    key: str
+    data_key: str
     inputs: NDArray[Any]
+    metadata: NDArray[np.float32]
     layout: Layout
     task: Task
     train_rows: Rows
     train_labels: NDArray[Any]
+    train_weights: NDArray[np.float64]
+    """With a mean of 1."""
     to_predict: dict[str, Rows]
-    """The `oof` rows, and the `test` and `holdout` rows where there are any."""
+    """The `oof`, `test` and `holdout` rows, where there are any."""
     watched_rows: Rows
     watched_labels: NDArray[Any]
     """A few of the `oof` rows, for drawing the validation curve and nothing else."""
 
 
+@dataclass(frozen=True)
+class Sizes:
+    """The rows of a typical fold: all that a family needs to know to estimate its cost."""
+
+    folds: int
+    train: int
+    oof: int
+    test: int
+    holdout: int
+
+    @property
+    def predicted(self) -> int:
+        return self.oof + self.test + self.holdout
+
+    @property
+    def watched(self) -> int:
+        """Few enough to cost about a thirtieth of an epoch."""
+        return min(self.oof, 1024, max(16, self.train // 10))
+
+    @classmethod
+    def of(cls, folds: int, train: int, extra: int, test: int, holdout: int) -> "Sizes":
+        oof = math.ceil(train / folds)
+        return cls(folds, train - oof + extra, oof, test, holdout)
+
+
 class Dataset:
     def __init__(self, folder: Path, key: str) -> None:
         self.key = key
-        self.problem: Problem = read_problem(folder)
+        self.problem = read_problem(folder)
         self.layout = read_layout(folder)
         self.inputs: NDArray[Any] = np.load(folder / INPUTS, mmap_mode="r")
+        self.metadata: NDArray[np.float32] = np.load(folder / "metadata.npy")
         self.rows: dict[str, Rows] = dict(np.load(folder / "rows.npz"))
-        assert self.problem.train.folds is not None
-        self.fold_of_row = self.problem.train.folds
-        self.n_folds = int(self.fold_of_row.max()) + 1
+        self._labelled = {"train": self.problem.train}
+        if len(self.rows["extra"]):
+            self._labelled["extra"] = read_truth(folder, "extra", self.problem.task)
+        n_folds = len(np.unique(np.asarray(self.problem.train.folds)))
+        self.sizes = Sizes.of(n_folds, **{part: len(rows) for part, rows in self.rows.items()})
 
     def fold(self, number: int) -> Fold:
-        rows, labels = self.rows["train"], self.problem.train.labels
-        held = self.fold_of_row == number
-        # Watching costs about a thirtieth of an epoch at the most.
-        watched = evenly(np.flatnonzero(held), min(1024, max(16, len(rows) // 12)))
-        others = {part: rows for part, rows in self.rows.items() if part != "train"}
+        train, own = self.problem.train, self.rows["train"]
+        # Extra rows without weights of their own count as much as the mean training row.
+        usual = 1.0 if train.weights is None else train.weights[train.folds != number].mean()
+        rows, labels, weights = [], [], []
+        for part, truth in self._labelled.items():
+            kept = np.asarray(truth.folds != number)
+            rows.append(self.rows[part][kept])
+            labels.append(truth.labels[kept])
+            weights.append(
+                np.full(kept.sum(), usual) if truth.weights is None else truth.weights[kept]
+            )
+        held = np.flatnonzero(np.asarray(train.folds == number))
+        watched = evenly(held, self.sizes.watched)
+        wanted = {"oof": own[held], "test": self.rows["test"], "holdout": self.rows["holdout"]}
         return Fold(
             number=number,
-            key=f"{self.key}/{number}",
+            data_key=self.key,
             inputs=self.inputs,
+            metadata=self.metadata,
             layout=self.layout,
             task=self.problem.task,
-            train_rows=rows[~held],
-            train_labels=labels[~held],
-            to_predict={"oof": rows[held], **others},
-            watched_rows=rows[watched],
-            watched_labels=labels[watched],
+            train_rows=np.concatenate(rows),
+            train_labels=np.concatenate(labels),
+            train_weights=np.concatenate(weights) / np.concatenate(weights).mean(),
+            to_predict={part: some for part, some in wanted.items() if len(some)},
+            watched_rows=own[watched],
+            watched_labels=train.labels[watched],
         )
 
 
 def read_layout(folder: Path) -> Layout:
-    return Layout.model_validate_json((folder / LAYOUT).read_bytes())
+    return Layout.model_validate_json((folder / "layout.json").read_bytes())
 
 
-def write_index(folder: Path, layout: Layout, rows: dict[str, Rows]) -> None:
-    (folder / LAYOUT).write_text(layout.model_dump_json(indent=1), encoding="utf-8")
-    filled: dict[str, Any] = {part: kept for part, kept in rows.items() if len(kept)}
-    np.savez(folder / "rows.npz", **filled)
+def write_index(
+    folder: Path, layout: Layout, rows: dict[str, Any], metadata: NDArray[Any], extra: Truth | None
+) -> None:
+    """`rows` has the positions of the `train`, `extra`, `test` and `holdout` rows."""
+    (folder / "layout.json").write_text(layout.model_dump_json(indent=1), encoding="utf-8")
+    np.savez(folder / "rows.npz", **rows)
+    np.save(folder / "metadata.npy", metadata)
+    if extra:
+        write_truth(folder, "extra", extra)
 
 
 def evenly(rows: Rows, most: int) -> Rows:

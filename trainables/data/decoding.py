@@ -1,12 +1,10 @@
 """Checking and decoding many files. A bad file is named; nothing ever stands in for it."""
 
 import math
-import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
-from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -15,6 +13,7 @@ from numpy.typing import NDArray
 
 from ensembling.errors import InputError
 from trainables.data import images, signals
+from trainables.data.arrays import ArrayRow, Item
 from trainables.data.layout import Layout, NeedsMoreChannelsError
 
 if TYPE_CHECKING:
@@ -23,9 +22,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 READERS: dict[str, ModuleType] = {"image": images, "signal": signals}
-"""A reader has `SUFFIXES`, `inspect(file)`, `layout(samples, spec)` and `decode(file, ...)`."""
+"""A reader has `SUFFIXES`, `inspect(item)`, `layout(samples, spec)` and `decode(item, ...)`."""
 
-_KIND_OF_SUFFIX = {suffix: kind for kind, reader in READERS.items() for suffix in reader.SUFFIXES}
+KIND_OF_SUFFIX = {suffix: kind for kind, reader in READERS.items() for suffix in reader.SUFFIXES}
 _MOST_LISTED = 20
 _INSPECTED = 200
 _WORTH_PROCESSES = 3.0
@@ -33,60 +32,69 @@ _WORTH_PROCESSES = 3.0
 _BYTES_IN_FLIGHT = 2**27
 
 
-def is_readable_type(file: Path) -> bool:
-    return file.suffix.lower() in _KIND_OF_SUFFIX
+def kind_of(item: Item) -> str:
+    if isinstance(item, ArrayRow):
+        row = item.load()
+        is_picture = row.ndim == 2 and (row.dtype == "uint8" or len(set(row.shape)) == 1)
+        return "image" if row.ndim > 2 or is_picture else "signal"
+    if item.suffix.lower() not in KIND_OF_SUFFIX:
+        known = ", ".join(sorted(KIND_OF_SUFFIX))
+        raise InputError(f"{item} is not a type that can be read. Use {known}.")
+    return KIND_OF_SUFFIX[item.suffix.lower()]
 
 
-def layout_of(files: Sequence[Path], spec: "DataSpec") -> Layout:
-    """From a sample of the files."""
-    if not is_readable_type(files[0]):
-        raise InputError(
-            f"{files[0]} is not a type that can be read. Use {', '.join(sorted(_KIND_OF_SUFFIX))}."
-        )
-    reader = READERS[_KIND_OF_SUFFIX[files[0].suffix.lower()]]
-    sample = files[:: math.ceil(len(files) / _INSPECTED)]
+def sample_of(items: Sequence[Item]) -> Sequence[Item]:
+    return items[:: math.ceil(len(items) / _INSPECTED)]
+
+
+def layout_of(items: Sequence[Item], spec: "DataSpec") -> Layout:
+    """From a sample of the items."""
+    reader, sample = READERS[spec.kind or kind_of(items[0])], sample_of(items)
     found = [result for result in _attempt(reader.inspect, sample) if not isinstance(result, str)]
     # Bad files are left for `decode` to list, unless there is no good one to give a layout.
     layout: Layout = reader.layout(found or list(_checked(_attempt(reader.inspect, sample))), spec)
     return layout
 
 
-def decode(files: Sequence[Path], layout: Layout, lossless: bool = False) -> Iterator[NDArray[Any]]:
-    """The rows in order. `lossless` raises `NeedsMoreChannelsError` rather than drop colour."""
+def decode(items: Sequence[Item], layout: Layout, lossless: bool = False) -> Iterator[NDArray[Any]]:
+    """The rows in order. `lossless` raises `NeedsMoreChannelsError` rather than drop colour.
+
+    Paths must be absolute, since other processes may read them.
+    """
     read = partial(READERS[layout.kind].decode, layout=layout, lossless=lossless)
     row_bytes = math.prod(layout.shape) * layout.dtype.itemsize
     return _checked(
-        _in_parallel(read, files, window=max(64, min(8192, _BYTES_IN_FLIGHT // row_bytes)))
+        _in_parallel(read, items, window=max(64, min(8192, _BYTES_IN_FLIGHT // row_bytes)))
     )
 
 
 def _in_parallel(
-    read: Callable[[Path], T], files: Sequence[Path], window: int
+    read: Callable[[Item], T], items: Sequence[Item], window: int
 ) -> Iterator[T | str]:
     """A window of files at a time, which bounds the memory."""
     start = time.monotonic()
-    first, rest = _attempt(read, files[:32]), files[32:]
+    first, rest = _attempt(read, items[:32]), items[32:]
     seconds = (time.monotonic() - start) * len(rest) / 32
     yield from first
     processes = cpu_count() if seconds > _WORTH_PROCESSES else 1
     with Parallel(processes, max_nbytes=None) as parallel:
         for offset in range(0, len(rest), window):
-            some = [os.path.abspath(file) for file in rest[offset : offset + window]]
+            some = rest[offset : offset + window]
             step = math.ceil(len(some) / (4 * processes))
             batches = (some[i : i + step] for i in range(0, len(some), step))
             yield from chain.from_iterable(parallel(delayed(_attempt)(read, b) for b in batches))
 
 
-def _attempt(read: Callable[[Path], T], files: Sequence[Path | str]) -> list[T | str]:
+def _attempt(read: Callable[[Item], T], items: Sequence[Item]) -> list[T | str]:
     """For each file, its contents or else a line on what is wrong with it."""
     results: list[T | str] = []
-    for file in files:
+    for item in items:
         try:
-            results.append(read(Path(file)))
+            results.append(read(item))
         except NeedsMoreChannelsError:
             raise
         except Exception as error:  # Decoders raise almost anything on a damaged file.
-            results.append(f"  {file}: {str(error).replace(f' {str(file)!r}', '')}")
+            results.append(f"  {item}: {str(error).replace(f' {str(item)!r}', '')}")
     return results
 
 

@@ -28,6 +28,13 @@ def ties(copies: Sequence[object], groups: Codes | None) -> Codes:
     return codes_of(connected_components(links, directed=False)[1][groups])
 
 
+def follow(tied: Codes, their_tied: Codes, their_parts: Codes, otherwise: int) -> Codes:
+    """For each row, the part of the other rows that it is tied to."""
+    part_of_tie = np.full(max(tied.max(), their_tied.max()) + 1, otherwise)
+    part_of_tie[their_tied] = their_parts
+    return part_of_tie[tied]
+
+
 def split(task: Task, truth: Truth, tied: Codes, parts: int, seed: int) -> Codes:
     """Each row's part. There are fewer parts than asked for when there are fewer groups."""
     tied = codes_of(tied)

@@ -2,14 +2,15 @@
 
 import math
 import statistics
+import warnings
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from trainables.data.arrays import ArrayRow, Item
 from trainables.data.layout import Layout, NeedsMoreChannelsError
 
 if TYPE_CHECKING:
@@ -20,23 +21,32 @@ MOST_PIXELS = 80_000_000
 _LARGEST_DEFAULT_SIDE = 256
 
 
-def inspect(file: Path) -> tuple[int, ...]:
-    """(channels, longer side). Grey pictures are often saved as colour, so pixels decide."""
-    with _open(file) as opened:
+class Facts(NamedTuple):
+    channels: int
+    side: int
+    """The longer one."""
+    array_peak: float
+
+
+def inspect(item: Item) -> Facts:
+    """Grey pictures are often saved as colour, so the pixels decide and not the header."""
+    peak = float(item.load().max()) if isinstance(item, ArrayRow) else 0.0
+    with _open(item, white=1 if peak <= 1 else 255) as opened:
         side = max(opened.size)
-        return 3 if _has_colour(_pixels(opened, _LARGEST_DEFAULT_SIDE)) else 1, side
+        return Facts(3 if _has_colour(_pixels(opened, _LARGEST_DEFAULT_SIDE)) else 1, side, peak)
 
 
-def layout(samples: Sequence[tuple[int, ...]], spec: "DataSpec") -> Layout:
-    median = statistics.median(side for _, side in samples)
+def layout(samples: Sequence[Facts], spec: "DataSpec") -> Layout:
+    median = statistics.median(facts.side for facts in samples)
     side = spec.size or min(_LARGEST_DEFAULT_SIDE, 4 * math.ceil(max(median, 8) / 4))
-    channels = max(channels for channels, _ in samples)
-    return Layout(kind="image", shape=(channels, side, side), fit=spec.fit)
+    channels = max(facts.channels for facts in samples)
+    white = 1 if 0 < max(facts.array_peak for facts in samples) <= 1 else 255
+    return Layout(kind="image", shape=(channels, side, side), fit=spec.fit, array_white=white)
 
 
-def decode(file: Path, layout: Layout, lossless: bool) -> NDArray[Any]:
+def decode(item: Item, layout: Layout, lossless: bool) -> NDArray[Any]:
     channels, side, _ = layout.shape
-    with _open(file) as opened:
+    with _open(item, layout.array_white) as opened:
         image = _pixels(opened, side)
     if channels == 1 and lossless and _has_colour(image):
         raise NeedsMoreChannelsError
@@ -50,12 +60,24 @@ def decode(file: Path, layout: Layout, lossless: bool) -> NDArray[Any]:
     return pixels if width == height else _pad_square(pixels, side)
 
 
-def _open(file: Path) -> Image.Image:
-    image = Image.open(file)
+def _open(item: Item, white: float) -> Image.Image:
+    if isinstance(item, ArrayRow):
+        return _from_array(item.load(), white)
+    with warnings.catch_warnings(action="ignore"):  # Pillow's own limit is above ours.
+        image = Image.open(item)
     if image.width * image.height > MOST_PIXELS:
         image.close()
         raise ValueError(f"{image.width} x {image.height} is over {MOST_PIXELS:,} pixels")
     return image
+
+
+def _from_array(values: NDArray[Any], white: float) -> Image.Image:
+    if values.ndim == 3 and values.shape[-1] > 4:
+        values = values.transpose(1, 2, 0)
+    if not 0 <= values.min() <= values.max() <= white:
+        raise ValueError(f"its values are outside 0 to {white:g}")
+    pixels = np.rint(values * (255 / white)).astype(np.uint8)
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
 
 
 def _pixels(opened: Image.Image, side: int) -> Image.Image:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ensembling.metrics import METRICS
 from ensembling.table import Problem, Task, Truth
 
 _OPTIONAL_COLUMNS = ("folds", "groups", "weights")
@@ -17,12 +18,13 @@ _LABELLED_PARTS = ("train", "holdout", "solution")
 def write_problem(folder: Path, problem: Problem) -> None:
     for part in _LABELLED_PARTS:
         if (truth := getattr(problem, part)) is not None:
-            _frame(truth).to_parquet(folder / f"{part}.parquet")
+            write_truth(folder, part, truth)
     if problem.test_ids is not None:
         pd.DataFrame({"id": problem.test_ids}).to_parquet(folder / "test.parquet")
     described = {
         "task": asdict(problem.task),
         "metric": problem.metric,
+        "greater_is_better": METRICS[problem.metric].greater_is_better,
         "id_column": problem.id_column,
         "submission_columns": problem.submission_columns,
         "notes": problem.notes,
@@ -32,10 +34,11 @@ def write_problem(folder: Path, problem: Problem) -> None:
 
 def read_problem(folder: Path) -> Problem:
     described = _with_tuples(json.loads((folder / "problem.json").read_bytes()))
+    del described["greater_is_better"]  # For readers that do not load the metrics.
     task = Task(**_with_tuples(described.pop("task")))
     for part in _LABELLED_PARTS:
-        if (file := folder / f"{part}.parquet").exists():
-            described[part] = _truth(pd.read_parquet(file), task)
+        if (folder / f"{part}.parquet").exists():
+            described[part] = read_truth(folder, part, task)
     if (file := folder / "test.parquet").exists():
         described["test_ids"] = pd.read_parquet(file)["id"].to_numpy(object)
     return Problem(task=task, **described)
@@ -45,13 +48,14 @@ def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
 
 
-def _frame(truth: Truth) -> pd.DataFrame:
+def write_truth(folder: Path, part: str, truth: Truth) -> None:
     labels = {f"label_{i}": v for i, v in enumerate(truth.labels.reshape(len(truth), -1).T)}
     optional = {n: v for n in _OPTIONAL_COLUMNS if (v := getattr(truth, n)) is not None}
-    return pd.DataFrame({"id": truth.ids, **labels, **optional})
+    pd.DataFrame({"id": truth.ids, **labels, **optional}).to_parquet(folder / f"{part}.parquet")
 
 
-def _truth(frame: pd.DataFrame, task: Task) -> Truth:
+def read_truth(folder: Path, part: str, task: Task) -> Truth:
+    frame = pd.read_parquet(folder / f"{part}.parquet")
     labels = np.array(frame.filter(like="label_"), order="C")
     optional = {name: np.array(frame[name]) for name in _OPTIONAL_COLUMNS if name in frame}
     ids = frame["id"].to_numpy(object)

@@ -13,8 +13,9 @@ from ensembling.errors import InputError
 from ensembling.labels import encode_labels
 from ensembling.table import Problem, Truth
 from trainables.data import decoding
+from trainables.data.arrays import ArrayRow, Item, file_of
 from trainables.data.layout import Layout
-from trainables.data.listing import list_rows
+from trainables.data.reading import read_data
 from trainables.data.spec import DataSpec
 from trainables.digests import digest
 from trainables.simulation import observations
@@ -26,11 +27,17 @@ SIMULATED = "The data is simulated, not G2Net's. Pass --data DIR to search on th
 class Source:
     problem: Problem
     """Without a holdout, and without folds unless the user gave some."""
+    extra: Truth | None
+    metadata: NDArray[np.float32]
+    """(rows, width) for the train, the extra and then the test rows."""
     stamp: str
     """Cheap to compute, and changes whenever the rows could have."""
     layout: Callable[[], Layout]
     rows: Callable[[Layout], Iterator[NDArray[Any]]]
-    """The train rows and then the test rows."""
+    """In the same order."""
+
+    def __len__(self) -> int:
+        return len(self.metadata)
 
 
 def open_source(spec: DataSpec, metric: str) -> Source:
@@ -38,17 +45,26 @@ def open_source(spec: DataSpec, metric: str) -> Source:
         return _simulated(spec.simulate, metric)
     if spec.root is None:
         raise InputError("The spec does not say where the data is. Pass --data DIR.")
-    problem, files = list_rows(spec, spec.root, metric)
+    reading = read_data(spec, spec.root, metric)
+    items = reading.items
+    file_column = None if isinstance(items[0], ArrayRow) else spec.file
+    table = {"file_column": file_column, "columns": reading.columns}
     return Source(
-        problem,
-        digest([_stamp(file) for file in files]),
-        lambda: decoding.layout_of(files, spec),
-        lambda layout: decoding.decode(files, layout, lossless=True),
+        reading.problem,
+        reading.extra,
+        reading.metadata,
+        digest([_stamp(file) for file in dict.fromkeys(map(_file, items))]),
+        lambda: decoding.layout_of(items, spec).model_copy(update=table),
+        lambda layout: decoding.decode(items, layout, lossless=True),
     )
 
 
+def _file(item: Item) -> Path:
+    return item.array if isinstance(item, ArrayRow) else item
+
+
 def _stamp(file: Path) -> tuple[str, int, int]:
-    status = file.stat()
+    status = (file_of(file) if ":" in file.name else file).stat()
     return str(file), status.st_size, status.st_mtime_ns
 
 
@@ -59,11 +75,17 @@ def _simulated(simulation: observations.Simulation, metric: str) -> Source:
     labels = pd.DataFrame({"target": train.labels.astype(str)})
     task, _ = encode_labels(labels, ["target"], Path("the simulated data"), metric)
     problem = Problem(task, metric, "id", train, test.ids, solution=test, notes=(SIMULATED,))
-    layout = Layout(kind="signal", shape=observations.SHAPE, sample_rate=observations.SAMPLE_RATE)
+    layout = Layout(
+        kind="signal",
+        shape=observations.SHAPE,
+        sample_rate=observations.SAMPLE_RATE,
+        file_column="id",
+    )
 
     def rows(_: Layout) -> Iterator[NDArray[Any]]:
         for part in parts:
             for chunk in observations.observe(simulation, part):
                 yield from chunk.strain
 
-    return Source(problem, digest(simulation.model_dump()), lambda: layout, rows)
+    nothing = np.empty((len(train) + len(test), 0), np.float32)
+    return Source(problem, None, nothing, digest(simulation.model_dump()), lambda: layout, rows)

@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import ConfigDict, Field
 
 from ensembling.table import TaskKind
+from trainables.data.layout import Kind
 from trainables.settings import Settings
 from trainables.simulation.observations import Simulation
 
@@ -18,12 +19,19 @@ class DataSpec(Settings):
     )
     train: Path | None = Field(
         None,
-        description="A table, or a folder of class folders. "
+        description="A table, a folder of class folders, or an array. "
         "By default `train.csv`, else `train/`, else the root itself.",
+    )
+    labels: Path | None = Field(
+        None, description="For an array in `train`: an array or a table with a row for each."
+    )
+    extra: Path | None = Field(
+        None, description="A table or class folders of more rows, to train on but never to score."
     )
     test: Path | None = Field(
         None,
-        description="A table or a folder. By default `test.csv`, else `test/`; `null` for none.",
+        description="A table, a folder or an array. "
+        "By default `test.csv`, else `test/`; `null` for none.",
     )
     sample_submission: Path | None = Field(
         None, description="Gives the submission's columns and order. Found by its usual names."
@@ -33,10 +41,14 @@ class DataSpec(Settings):
     )
     train_files: Path = Field(Path(), description="The folder that holds the train table's files.")
     test_files: Path = Field(Path(), description="The folder that holds the test table's files.")
+    extra_files: Path = Field(Path(), description="The folder that holds the extra table's files.")
     file: str = Field("file", description="The column of paths, or of names without an extension.")
     id: str | None = Field(None, description="The column of ids. By default the file column.")
     label: str | list[str] = Field(
         "label", description="The label's column, or one column for each of several labels."
+    )
+    label_separator: str | None = Field(
+        None, min_length=1, description="Where one column lists a row's labels: what parts them."
     )
     group: str | None = Field(
         None, description="Rows that must share a fold. By default a column named `group`."
@@ -44,6 +56,9 @@ class DataSpec(Settings):
     fold: str | None = Field(
         None, description="Folds of your own. By default a column named `fold`."
     )
+    weight: str | None = Field(None, description="The column that weighs rows in loss and score.")
+    features: list[str] = Field([], description="Columns that the models take as further inputs.")
+    kind: Kind | None = Field(None, description="What an array's rows are, if guessed wrongly.")
     task: TaskKind | None = Field(None, description="By default, from the labels and the metric.")
     size: int | None = Field(
         None,
@@ -53,7 +68,18 @@ class DataSpec(Settings):
         "By default the median image's longer side, at most 256.",
     )
     fit: Literal["pad", "stretch"] = Field("stretch", description="How an image is made square.")
-    sample_rate: float | None = Field(None, gt=0, description="Of signals, in Hz.")
+    sample_rate: float | None = Field(
+        None,
+        gt=0,
+        description="Of signals, in Hz. Audio is resampled to it: "
+        "by default its commonest rate, at most 32,000.",
+    )
+    samples: int | None = Field(
+        None, ge=16, description="The length of signals. By default enough for 98% of them."
+    )
+    channels: int | None = Field(
+        None, ge=1, description="Of signals. By default 1 for audio, and else the commonest."
+    )
     simulate: Simulation | None = Field(
         None, description="Simulated gravitational-wave data, used when there is no root."
     )

@@ -2,10 +2,19 @@
 
 from typing import Any
 
+from ensembling.errors import look_up
+from ensembling.user_code import Code
 from trainables.families.base import Family
 from trainables.families.branch_cnn import BranchCnn
+from trainables.families.frozen import Frozen
+from trainables.families.own import own_family
 from trainables.families.plain_cnn import PlainCnn
 from trainables.families.timm_backbone import Timm
 
-_ALL: tuple[Family[Any], ...] = (BranchCnn(), PlainCnn(), Timm())
+_ALL: tuple[Family[Any], ...] = (BranchCnn(), Frozen(), PlainCnn(), Timm())
 FAMILIES = {family.name: family for family in _ALL}
+
+
+def family_named(name: str, code: Code | None) -> Family[Any]:
+    """A registered family, or the user's own where there is `code` for it."""
+    return look_up(FAMILIES, name, "family") if code is None else own_family(code)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from ensembling.table import Scores, Task
-from trainables.data.dataset import Fold
+from ensembling.user_code import Code
+from trainables.data.dataset import Fold, Sizes
 from trainables.data.layout import Layout
 from trainables.settings import Settings
 from trainables.units import Fitted, Unit
@@ -24,6 +25,8 @@ class Context:
     task: Task
     pretrained: Path | None = None
     """The folder that `Family.fetch` fills. None when saved weights are about to be loaded."""
+    memo: dict[object, Any] = field(default_factory=dict)
+    """What loaded members can share while they predict one chunk of rows."""
 
 
 class Allowance(BaseModel):
@@ -33,11 +36,25 @@ class Allowance(BaseModel):
     all_stages: float | None = None
 
 
+@dataclass(frozen=True)
+class Cost:
+    """Of a whole trial."""
+
+    seconds: float
+    stored_bytes: int
+
+
+Predictor = Callable[[NDArray[Any], NDArray[Any]], Scores]
+"""From decoded rows and their metadata."""
+
+
 class Stage(ABC):
     """One link of a family's chain. It sees a fold's training labels and earlier stages' output."""
 
     cost: float = 1.0
     """Beside the first stage's, for showing progress."""
+    is_shared: bool = False
+    """A stage that learns nothing from the fold is run once for all folds."""
 
     @abstractmethod
     def identity(self) -> object:
@@ -49,9 +66,11 @@ class Stage(ABC):
 
 
 class Family(ABC, Generic[S]):
-    name: ClassVar[str]
+    name: str
     settings: type[S]
     input_kinds: ClassVar[tuple[str, ...]]
+    code: Code | None = None
+    """The source of a user's own family."""
 
     def check(self, settings: S, context: Context, has_test_rows: bool) -> None:
         """Raises an `InputError` if these settings cannot work on this data."""
@@ -61,16 +80,18 @@ class Family(ABC, Generic[S]):
 
     @abstractmethod
     def resolve(
-        self, settings: S, context: Context, fold: Fold, allowance: Allowance, timings: Path
+        self, settings: S, context: Context, sizes: Sizes, allowance: Allowance, timings: Path
     ) -> S:
-        """The settings with nothing left to adapt. It may use the fold's sizes, not its labels."""
+        """The settings with nothing left to adapt."""
 
     @abstractmethod
     def stages(self, settings: S, context: Context) -> Sequence[Stage]:
         """The chain for resolved settings. The last stage's predictions are the fold's."""
 
     @abstractmethod
-    def load(
-        self, settings: S, context: Context, weights: Path
-    ) -> Callable[[NDArray[Any]], Scores]:
-        """From the last stage's weights, a function of decoded rows."""
+    def cost(self, settings: S, context: Context, sizes: Sizes, timings: Path) -> Cost:
+        """An estimate for resolved settings, from timing them on this device."""
+
+    @abstractmethod
+    def load(self, settings: S, context: Context, folds: Sequence[Sequence[Path]]) -> Predictor:
+        """The mean over the folds. Each has the weights of the stages that predicting replays."""

@@ -2,30 +2,25 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 import safetensors.torch
-import torch
-from numpy.typing import NDArray
 from torch import nn
 
 from ensembling.errors import InputError
-from ensembling.table import Scores
 from trainables import team
-from trainables.data.dataset import Fold
-from trainables.families.base import Allowance, Context, Family, Stage
+from trainables.data.dataset import Sizes
+from trainables.families.base import Allowance, Context, Cost, Family, Predictor, Stage
+from trainables.families.inputs import Inputs, raw_signals
 from trainables.families.rounds import Round, n_drawn
-from trainables.model import Model
+from trainables.model import Model, saved_weights
 from trainables.settings import NetworkSettings
 from trainables.targets import target_for
 from trainables.timing import FORWARD_SHARE, available_precisions, seconds_a_row
-from trainables.transforms.base import Augmentation, Front
-from trainables.transforms.signal_augmentation import SignalAugmentation
-from trainables.transforms.signal_front import SignalFront
 
 N = TypeVar("N", bound=NetworkSettings)
 
@@ -40,14 +35,14 @@ class NetworkFamily(Family[N]):
     def network(self, settings: N, context: Context, shape: tuple[int, ...]) -> nn.Module:
         """From batches of `shape` to (rows, len(context.task.columns))."""
 
-    def transforms(self, settings: N, context: Context) -> tuple[Front, Augmentation]:
-        front = SignalFront(context.layout, settings.signal)
-        return front, SignalAugmentation(settings.augment, channels=front.shape[0])
+    def inputs(self, settings: N, context: Context) -> Inputs:
+        return raw_signals(settings, context.layout)
 
     def model(self, settings: N, context: Context) -> Model:
-        front, augmentation = self.transforms(settings, context)
-        network = self.network(settings, context, front.shape)
-        model = Model(front, augmentation, network, target_for(context.task), settings.tta)
+        inputs = self.inputs(settings, context)
+        network = inputs.before(self.network(settings, context, inputs.shape))
+        target, width = target_for(context.task), context.layout.metadata_width
+        model = Model(inputs.front, inputs.augmentation, network, target, settings.tta, width)
         return model.to(team.device())
 
     def check(self, settings: N, context: Context, has_test_rows: bool) -> None:
@@ -56,10 +51,10 @@ class NetworkFamily(Family[N]):
                 "pseudo_label.rounds needs test rows to label, and the data has none. "
                 "Set it to 0, or name them in data.test."
             )
-        self.transforms(settings, context)
+        self.inputs(settings, context)
 
     def resolve(
-        self, settings: N, context: Context, fold: Fold, allowance: Allowance, timings: Path
+        self, settings: N, context: Context, sizes: Sizes, allowance: Allowance, timings: Path
     ) -> N:
         precisions = (
             available_precisions() if settings.precision == "auto" else [settings.precision]
@@ -69,11 +64,11 @@ class NetworkFamily(Family[N]):
         epochs = self.most_epochs if settings.epochs == "auto" else settings.epochs
         if limited or len(precisions) > 1:
             model = self.model(settings, context)
-            batch_size = min(settings.batch_size, len(fold.train_rows))
+            batch_size = min(settings.batch_size, sizes.train)
             times = {p: seconds_a_row(model, batch_size, p, timings) for p in precisions}
             precision = min(precisions, key=times.__getitem__)
             if limited:
-                affordable = _affordable_epochs(settings, fold, times[precision], allowance)
+                affordable = _affordable_epochs(settings, sizes, times[precision], allowance)
                 epochs = max(1, math.floor(min(epochs, affordable)))
         return settings.model_copy(update={"epochs": epochs, "precision": precision})
 
@@ -81,28 +76,41 @@ class NetworkFamily(Family[N]):
         rounds = range(settings.pseudo_label.rounds + 1)
         return [Round(partial(self.model, settings, context), settings, n) for n in rounds]
 
-    def load(
-        self, settings: N, context: Context, weights: Path
-    ) -> Callable[[NDArray[Any]], Scores]:
-        model = self.model(settings, context)
-        model.load_state_dict(safetensors.torch.load_file(weights))
+    def cost(self, settings: N, context: Context, sizes: Sizes, timings: Path) -> Cost:
+        assert settings.epochs != "auto"
+        assert settings.precision != "auto"
+        model, stages = self.model(settings, context), 1 + settings.pseudo_label.rounds
+        speed = seconds_a_row(
+            model, min(settings.batch_size, sizes.train), settings.precision, timings
+        )
+        _, all_stages, predicting = _work(settings, sizes)
+        seconds = speed * (settings.epochs * all_stages + stages * predicting)
+        return Cost(sizes.folds * seconds, sizes.folds * stages * len(saved_weights(model)))
 
-        def predict(raw: NDArray[Any]) -> Scores:
-            def fetch(rows: NDArray[Any]) -> Any:
-                return model.front(torch.from_numpy(raw[rows]).to(team.device()))
+    def load(self, settings: N, context: Context, folds: Sequence[Sequence[Path]]) -> Predictor:
+        models = [self.model(settings, context) for _ in folds]
+        for model, (weights,) in zip(models, folds, strict=True):
+            model.load_state_dict(safetensors.torch.load_file(weights))
+        return lambda *rows: np.mean([model.predict_raw(*rows) for model in models], axis=0)
 
-            return np.concatenate(list(model.predict(fetch, np.arange(len(raw)))))
 
-        return predict
+def _work(settings: NetworkSettings, sizes: Sizes) -> tuple[float, float, float]:
+    """In rows trained on: an epoch of the first stage, one of all stages, a stage's predicting."""
+    pseudo = settings.pseudo_label
+    epoch = sizes.train + FORWARD_SHARE * sizes.watched
+    round_epoch = pseudo.length * (epoch + n_drawn(settings, sizes.train, sizes.test))
+    return (
+        epoch,
+        epoch + pseudo.rounds * round_epoch,
+        FORWARD_SHARE * settings.tta * sizes.predicted,
+    )
 
 
 def _affordable_epochs(
-    settings: NetworkSettings, fold: Fold, row_seconds: float, allowance: Allowance
+    settings: NetworkSettings, sizes: Sizes, row_seconds: float, allowance: Allowance
 ) -> float:
-    rounds = settings.pseudo_label.rounds
-    epoch = len(fold.train_rows) + FORWARD_SHARE * len(fold.watched_rows)
-    round_epoch = settings.pseudo_label.length * (epoch + n_drawn(settings, fold))
-    predicting = FORWARD_SHARE * settings.tta * sum(map(len, fold.to_predict.values()))
+    first_stage, all_stages, predicting = _work(settings, sizes)
+    stages = 1 + settings.pseudo_label.rounds
     first = (allowance.first_stage or math.inf) / row_seconds - predicting
-    whole = (allowance.all_stages or math.inf) / row_seconds - (1 + rounds) * predicting
-    return min(first / epoch, whole / (epoch + rounds * round_epoch))
+    whole = (allowance.all_stages or math.inf) / row_seconds - stages * predicting
+    return min(first / first_stage, whole / all_stages)

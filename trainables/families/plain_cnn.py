@@ -26,8 +26,8 @@ class PlainCnn(ImageFamily[PlainCnnSettings]):
     most_epochs = 60
     auto_sizes: ClassVar = {"cpu": (16, 32), "cuda": (16, 96)}
 
-    def image_network(
-        self, settings: PlainCnnSettings, context: Context, channels: int, size: int
+    def network(
+        self, settings: PlainCnnSettings, context: Context, shape: tuple[int, ...]
     ) -> nn.Module:
         def convolution(inputs: int, outputs: int, halve: bool = False) -> list[nn.Module]:
             # Pooling before the norm and the activation leaves them a quarter of the work.
@@ -39,7 +39,7 @@ class PlainCnn(ImageFamily[PlainCnnSettings]):
             ]
 
         layers: list[nn.Module] = []
-        width, side = channels, size
+        width, side, _ = shape
         for stage in count():
             wider, halve = settings.width * min(2**stage, _MOST_WIDENING), side >= 2 * _SMALLEST_MAP
             layers += convolution(width, wider, halve)

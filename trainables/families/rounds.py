@@ -1,6 +1,7 @@
 """The stage that trains a network: first on the labels, then with pseudo-labels."""
 
 import math
+import time
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,16 +16,15 @@ from trainables.digests import digest, seed_from
 from trainables.families.base import Stage
 from trainables.feed import Feed, feed_for
 from trainables.loop import DivergedError, Examples, Phase, train
-from trainables.model import Model
+from trainables.model import Model, saved_weights
 from trainables.settings import NetworkSettings
 from trainables.timing import FORWARD_SHARE
 from trainables.units import Fitted, Unit
 
 
-def n_drawn(settings: NetworkSettings, fold: Fold) -> int:
+def n_drawn(settings: NetworkSettings, n_train: int, n_test: int) -> int:
     """The test rows in each epoch of a pseudo-label round."""
-    most = math.ceil(settings.pseudo_label.share * len(fold.train_rows))
-    return min(most, len(fold.to_predict.get("test", ())))
+    return min(n_test, math.ceil(settings.pseudo_label.share * n_train))
 
 
 @dataclass
@@ -61,10 +61,11 @@ class Round(Stage):
         for beat in train(model, [phase], settings.precision, seed):
             if beat.epoch_loss is not None:
                 curves["train_loss"].append(beat.epoch_loss)
-                curves["valid_loss"].append(_watched_loss(model, feed, fold))
+                if len(fold.watched_rows):
+                    curves["valid_loss"].append(_watched_loss(model, feed, fold))
             yield training * beat.done
 
-        predictions, done = {}, 0
+        predictions, done, start = {}, 0, time.perf_counter()
         for part, rows in fold.to_predict.items():
             batches = []
             for scores in model.predict(feed, rows):
@@ -74,22 +75,27 @@ class Round(Stage):
             predictions[part] = np.concatenate(batches)
             if not np.isfinite(predictions[part]).all():
                 raise DivergedError("the predictions are not finite")
-        return Fitted(predictions, safetensors.torch.save(model.weights()), curves)
+        speed = (time.perf_counter() - start) * team.size() / max(1, n_predicted)
+        return Fitted(predictions, saved_weights(model), curves, speed)
 
     def _phase(self, model: Model, feed: Feed, fold: Fold, teacher: Unit | None) -> Phase:
         settings = self.settings
         assert settings.epochs != "auto"
         rows, wanted = fold.train_rows, model.target.encode(fold.train_labels)
         model.target.fit(wanted)
+        model.standardise.fit(torch.from_numpy(fold.metadata[rows]))
         epochs, drawn = settings.epochs, 0
         if teacher is not None:
             model.load_state_dict(safetensors.torch.load_file(teacher.weights))
             rows = np.concatenate([rows, fold.to_predict["test"]])
             wanted = torch.cat([wanted, torch.from_numpy(teacher.predictions("test"))])
             epochs = max(1, round(epochs * settings.pseudo_label.length))
-            drawn = n_drawn(settings, fold)
+            drawn = n_drawn(settings, len(fold.train_rows), len(fold.to_predict["test"]))
+        weights = torch.ones(len(rows))
+        weights[: len(fold.train_rows)] = torch.from_numpy(fold.train_weights)
+        wanted, weights = wanted.to(team.device()), weights.to(team.device())
         return Phase(
-            Examples(feed, rows, wanted.to(team.device()), len(fold.train_rows), drawn),
+            Examples(feed, rows, wanted, weights, len(fold.train_rows), drawn),
             model.target.loss,
             epochs,
             settings.batch_size,
@@ -101,4 +107,4 @@ class Round(Stage):
 def _watched_loss(model: Model, feed: Feed, fold: Fold) -> float:
     outputs = torch.cat([model.outputs(feed(chunk)) for chunk in model.chunks(fold.watched_rows)])
     wanted = model.target.encode(fold.watched_labels).to(outputs.device)
-    return model.target.loss(outputs, wanted).item()
+    return model.target.loss(outputs, wanted).mean().item()

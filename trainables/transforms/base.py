@@ -11,9 +11,11 @@ class Front(nn.Module):
 
     shape: tuple[int, ...]
     """Of one prepared row."""
+    learns = True
+    """Whether `fit` does anything. If not, every fold prepares its rows alike."""
 
     def fit(self, fold: Fold) -> None:
-        raise NotImplementedError
+        """Learns from the fold's training rows."""
 
     def forward(self, raw: Tensor) -> Tensor:
         """The costly, deterministic part, whose result is kept between epochs and trials."""

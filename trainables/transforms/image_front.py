@@ -1,5 +1,7 @@
 """Resizing images and standardising their channels."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -21,6 +23,13 @@ class ImageFront(Front):
         self.shape = (channels, size, size)
         self.register_buffer("mean", torch.zeros(channels, 1, 1))
         self.register_buffer("spread", torch.ones(channels, 1, 1))
+
+    def fix(self, mean: Sequence[float], spread: Sequence[float]) -> None:
+        """Takes a pretrained network's own statistics, from 0 to 1, instead of fitting any."""
+        self.learns = False
+        for buffer, values in ((self.mean, mean), (self.spread, spread)):
+            given = 255 * torch.tensor(values).view(-1, 1, 1)
+            buffer.copy_(given if len(given) == len(buffer) else given.mean())
 
     def fit(self, fold: Fold) -> None:
         pixels = self(torch.from_numpy(fold.inputs[evenly(fold.train_rows, _ROWS_TO_FIT)]))

@@ -13,15 +13,15 @@ class Spectrogram(nn.Module):
     def __init__(self, samples: int, size: int) -> None:
         super().__init__()
         self.size = size
-        self.hop = max(1, samples // size)
-        window = torch.hann_window(2 * max(self.hop, size))
+        self.stride = max(1, samples // size)
+        window = torch.hann_window(2 * max(self.stride, size))
         self.register_buffer("window", window / window.norm(), persistent=False)
 
     def forward(self, signals: Tensor) -> Tensor:
         with torch.autocast(signals.device.type, enabled=False):
             span = len(self.window)
-            padding = (span - self.hop + 1) // 2
-            frames = functional.pad(signals, (padding, padding)).unfold(2, span, self.hop)
+            padding = (span - self.stride + 1) // 2
+            frames = functional.pad(signals, (padding, padding)).unfold(2, span, self.stride)
             spectra = torch.view_as_real(torch.fft.rfft(frames * self.window)[..., 1:])
             power = spectra[..., 0].square() + spectra[..., 1].square()
             if power.shape[2:] != (self.size, self.size):

@@ -1,0 +1,136 @@
+"""The `init` verb: look at the data, say what it is, and write a spec for it."""
+
+import json
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+import yaml
+from joblib import cpu_count
+
+from ensembling.errors import InputError, some_of
+from ensembling.storage import write_text
+from ensembling.submission import Layout as SubmissionLayout
+from ensembling.table import Problem
+from platform import starter_spaces
+from platform.mistakes import validated
+from platform.recognising import Found, Hints, recognise
+from platform.spec import metric_name
+from trainables.data.layout import Layout
+from trainables.data.source import open_source
+from trainables.data.spec import DataSpec
+from trainables.families.backbones import can_fetch
+
+_ROWS_A_CORE_FOR_FIVE_FOLDS = 1500
+
+
+@dataclass(frozen=True)
+class Started:
+    spec: Path
+    problem: Problem
+    layout: Layout
+    findings: list[str]
+
+
+def init(
+    data: str | Path,
+    spec: str | Path = "spec.yaml",
+    *,
+    metric: str | None = None,
+    label: str | Sequence[str] = (),
+    group: str | None = None,
+    fold: str | None = None,
+    force: bool = False,
+) -> Started:
+    """Writes `spec` for `data`: a folder, a table or an archive of arrays."""
+    spec = Path(spec).expanduser()
+    if spec.suffix.lower() not in (".yaml", ".yml"):
+        raise InputError(f"-o {spec}: a spec's name ends in .yaml.")
+    if spec.exists() and not force:
+        raise InputError(f"{spec} exists. Choose another name, or pass --force to replace it.")
+    hints = Hints([label] if isinstance(label, str) else label, group, fold)
+    found = recognise(Path(data).expanduser().resolve(), hints)
+    found.metric = metric or found.metric
+    data_spec = validated(DataSpec, {**found.data, "root": found.root}, "data.")
+    source = open_source(data_spec, metric_name(found.metric, spec.parent))
+    layout = source.layout()
+    SubmissionLayout.of(source.problem)
+
+    def available(backbones: Sequence[str]) -> list[str]:
+        names = [name for name in backbones if can_fetch(name)]
+        if lacking := [name for name in backbones if name not in names]:
+            found.remarks.append(
+                f"Left out, as their weights cannot be fetched: {some_of(lacking)}."
+            )
+        return names
+
+    cores, gpu = cpu_count(), torch.cuda.is_available()
+    if found.data.get("train") == "training_labels.csv" and layout.shape == (3, 4096):
+        found.layout = "the G2Net competition's files"
+        rest = ["extends: g2net # Its space: whitening, 1-D branches, spectrograms, pseudo-labels."]
+        rest += ["families: {branch_cnn: {epochs: auto}, plain_cnn: {epochs: auto}}"]
+    else:
+        is_large = not gpu and len(source.problem.train) > _ROWS_A_CORE_FOR_FIVE_FOLDS * cores
+        rest = [] if "fold" in found.data else [f"folds: {3 if is_large else 5}"]
+        rest.append("families: # A setting takes a value, a list to choose from, or a range.")
+        families = starter_spaces.families(layout, len(source), cores, gpu, available)
+        rest += [f"  {line}" for line in families]
+    write_text(spec, "\n".join([*_head(found, spec), *rest, ""]))
+
+    findings = [f"Found {found.layout}.", *_findings(source.problem, layout, found), *found.remarks]
+    hardware = "a GPU" if gpu else f"{cores} CPU cores"
+    findings.append(
+        f"Wrote {spec} for {hardware}. Next:\n  unshaken search {shlex.quote(str(spec))}"
+    )
+    return Started(spec, source.problem, layout, findings)
+
+
+def _head(found: Found, spec: Path) -> Iterator[str]:
+    folder = spec.resolve().parent
+    is_near = found.root.is_relative_to(folder.parent) and folder.parent != Path(folder.anchor)
+    root = os.path.relpath(found.root, folder) if is_near else str(found.root)
+    yield "data:"
+    for key, value in {"root": root, **found.data}.items():
+        yield f"  {key}: {_scalar(value)}"
+    if found.spare_columns:
+        yield f"  # features: {json.dumps(found.spare_columns)} # Columns to use as inputs too."
+    yield f"metric: {_scalar(found.metric)}"
+    yield "budget: 10m # Wall time. Run it again with a larger one, and the search goes on."
+
+
+def _scalar(value: object) -> str:
+    """On one line, and quoted wherever YAML would not read it back as it is."""
+    listed = yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=10**9)
+    return listed.strip()[1:-1] if listed.count("\n") == 1 else json.dumps(value)
+
+
+def _findings(problem: Problem, layout: Layout, found: Found) -> Iterator[str]:
+    task, train = problem.task, problem.train
+    test = "no test set" if problem.test_ids is None else f"{len(problem.test_ids):,} to predict"
+    yield f"Rows     {len(train):,} labelled, {test}"
+    channels, length = layout.shape[:2]
+    if layout.kind == "image":
+        colour = "grey" if channels == 1 else "colour"
+        yield f"Inputs   {colour} images, kept at {length} x {length}"
+    else:
+        rate = f" at {layout.sample_rate:g} Hz" if layout.sample_rate else ""
+        what = "audio" if layout.is_audio else "signals"
+        yield f"Inputs   {what}, kept as {channels} x {length:,} samples{rate}"
+    yield f"Task     {task.kind}, scored by {problem.metric} (--metric changes it)"
+    if task.kind == "regression":
+        yield f"Labels   from {train.labels.min():g} to {train.labels.max():g}"
+    else:
+        counts = train.labels.sum(0) if task.kind == "multilabel" else np.bincount(train.labels)
+        rarest, commonest = (
+            f"{task.classes[at]} ({counts[at]:,})" for at in counts.argsort()[[0, -1]]
+        )
+        yield f"Classes  {len(task.classes)}, from {rarest} to {commonest}"
+    if train.groups is not None:
+        n_groups = len(np.unique(train.groups))
+        yield f"Groups   {n_groups:,} by {found.data['group']!r}; no fold splits one"
+    else:
+        yield "Groups   none seen. If rows share a patient, a speaker or the like, pass --group"

@@ -1,0 +1,256 @@
+"""Working out a spec's `data` section, and a metric, from what a folder holds."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ensembling.csv_tables import UNNAMED, find_column, match_name, read_table
+from ensembling.errors import InputError, some_of
+from trainables.data.arrays import is_array, keys_of, open_array
+from trainables.data.listing import label_frame
+from trainables.data.locating import FileIndex
+
+_SAMPLE = r"sample.?sub.*"
+_LABEL = r"(label|target|class|category|y|diagnosis|level|grade|species)s?(.?(id|name))?"
+_GROUP = (
+    r"(group|patient|subject|speaker|person|participant|user|author|writer|session|study|case|site"
+    r"|video|recording|book|slide|lesion)s?(.?(id|name|no|number))?"
+)
+_FILE = r"(file|image|img|audio|clip|f)?.?(name|path|file|id)?"
+_MOST_NUMBERED_CLASSES = 50
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user said, which always wins."""
+
+    label: Sequence[str] = ()
+    group: str | None = None
+    fold: str | None = None
+
+
+@dataclass
+class Found:
+    root: Path
+    layout: str
+    data: dict[str, Any] = field(default_factory=dict)
+    metric: str = "accuracy"
+    spare_columns: list[str] = field(default_factory=list)
+    """Those that could be `features`."""
+    remarks: list[str] = field(default_factory=list)
+
+
+def recognise(path: Path, hints: Hints) -> Found:
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    root = path if path.is_dir() else path.parent
+    entries = sorted(entry for entry in root.iterdir() if entry.name[0] not in "._")
+    tables = [entry for entry in entries if entry.suffix.lower() in (".csv", ".tsv")]
+    sample = _named(tables, _SAMPLE)
+    tables = [table for table in tables if table != sample]
+    folders = [entry for entry in entries if entry.is_dir()]
+    arrays = _arrays([path] if path.is_file() and path.suffix == ".npz" else entries)
+
+    table = path if path in tables else _named(tables, "train", r"train.*", r".*labels?", "meta.*")
+    table = table or (tables[0] if len(tables) == 1 and not _named(tables, "test.*") else None)
+    inputs = _named(
+        arrays, r"x.?train|train.?(x|images|data|signals)", r"x|images|data|signals|train"
+    )
+    if inputs or (path.is_file() and is_array(path)):
+        found = _from_arrays(root, inputs or path, arrays, table, hints)
+    elif table:
+        found = _from_table(root, table, _named(tables, "test", r"test.*"), sample, folders, hints)
+    else:
+        found = _from_class_folders(root, folders, hints)
+    if sample and found.data.get("test"):
+        found.data["sample_submission"] = sample.name
+        if found.metric == "accuracy" and len(read_table(sample).columns) > 2:
+            found.metric = "log_loss"  # It has a column for each class.
+    return found
+
+
+def _named(paths: Iterable[Path], *patterns: str) -> Path | None:
+    """The first path to match, trying the patterns in turn. An archive's array goes by its key."""
+    names = {path: path.name.partition(".npz:")[2] or path.stem for path in paths}
+    matches = (p for one in patterns for p, name in names.items() if re.fullmatch(one, name, re.I))
+    return next(matches, None)
+
+
+def _arrays(entries: Iterable[Path]) -> list[Path]:
+    arrays = []
+    for entry in filter(is_array, entries):
+        keys = keys_of(entry) if entry.suffix.lower() == ".npz" else []
+        arrays += [Path(f"{entry}:{key}") for key in keys] if len(keys) > 1 else [entry]
+    return arrays
+
+
+def _from_class_folders(root: Path, folders: list[Path], hints: Hints) -> Found:
+    if hints.group or hints.fold:
+        raise InputError(f"{root} has no table, so there is no column for --group or --fold.")
+    train, test = _named(folders, r"train(ing)?.*"), _named(folders, r"test(ing)?.*")
+    classes = [each for each in (train or root).iterdir() if each.is_dir() and each != test]
+    if len(classes := [each for each in classes if each.name[0] not in "._"]) < 2:
+        inner = f" Try {classes[0]}." if classes else ""
+        raise InputError(
+            f"{root} has no table of labels (such as train.csv), no arrays (such as X_train.npy "
+            f"and y_train.npy), and no folders named after classes.{inner}"
+        )
+    found = Found(root, "class folders", metric="auc" if len(classes) == 2 else "accuracy")
+    found.data = {"train": train.name if train else ".", "test": test and test.name}
+    if train and (extra := _named(folders, r"val(id(ation)?)?")):
+        found.data["extra"] = extra.name
+        found.remarks.append(f"{extra.name}/ is trained on: the folds do the validating.")
+    return found
+
+
+def _from_arrays(
+    root: Path, inputs: Path, arrays: list[Path], table: Path | None, hints: Hints
+) -> Found:
+    labels = _named(arrays, r"y.?train|train.?(y|labels?)", r"y|labels?|targets?") or table
+    if labels is None:
+        raise InputError(f"{inputs} has no labels beside it, such as y_train.npy or train.csv.")
+    test = _named(arrays, r"x.?test|test(.?(x|images|data|signals))?")
+    found = Found(root, f"an array of shape {open_array(inputs).shape}")
+    found.data = {"train": inputs.name, "labels": labels.name, "test": test and test.name}
+    frame = label_frame(labels, "label") if is_array(labels) else read_table(labels)
+    _add_columns(found, frame, labels, None, None, [], hints)
+    return found
+
+
+def _from_table(
+    root: Path,
+    table: Path,
+    test: Path | None,
+    sample: Path | None,
+    folders: list[Path],
+    hints: Hints,
+) -> Found:
+    frame, found = read_table(table), Found(root, "a table of files")
+    file, folder = _file_column(frame, [_named(folders, r"train.*"), root])
+    if file is None:
+        raise InputError(
+            f"No column of {table} names files under {root}. Its columns are "
+            f"{some_of(list(frame.columns))}, and its first row is {some_of(list(frame.iloc[0]))}."
+        )
+    test_folder = _named(folders, r"test.*")
+    found.data = {"train": table.name, "test": None, "file": file}
+    found.data |= {} if folder == root else {"train_files": folder.name}
+    submission = read_table(sample) if sample else None
+    test_frame = read_table(test) if test else None
+    listed = test_frame if test else submission
+    if listed is not None and (column := match_name(listed.columns, file)):
+        names, test_root = _file_column(listed[[column]], [test_folder, root])
+        if names is not None:
+            found.data["test"] = (test or sample or table).name
+            found.data |= {} if test_root == root else {"test_files": test_root.name}
+    if found.data["test"] is None and test_folder:
+        found.data["test"] = test_folder.name
+    elif found.data["test"] is None and test:
+        found.remarks.append(
+            f"{test.name} is left out: it has no column {file!r} that names files."
+        )
+
+    id_name = match_name(frame.columns, "id" if submission is None else submission.columns[0])
+    in_test = test_frame is None or match_name(test_frame.columns, id_name or "")
+    if id_name and id_name != file and frame[id_name].is_unique and in_test:
+        found.data["id"] = id_name
+    _add_columns(found, frame, table, test_frame, submission, [file, id_name or file], hints)
+    return found
+
+
+def _file_column(frame: pd.DataFrame, folders: list[Path | None]) -> tuple[str | None, Path]:
+    """The column most of whose first cells name files, and the folder that they are in."""
+    indexes = [FileIndex(folder) for folder in folders if folder]
+    columns = sorted(frame.columns, key=lambda name: not re.fullmatch(_FILE, name, re.I))
+    # Paths are tried first, which needs no walk through the folders.
+    for find in (FileIndex.find_path, FileIndex.find):
+        for index in indexes:
+            for column in columns:
+                cells = frame[column].iloc[:: max(1, len(frame) // 20)]
+                if sum(bool(find(index, cell)) for cell in set(cells)) > len(cells) / 2:
+                    return column, index.folder
+    return None, Path()
+
+
+def _add_columns(
+    found: Found,
+    frame: pd.DataFrame,
+    path: Path,
+    test: pd.DataFrame | None,
+    submission: pd.DataFrame | None,
+    taken: list[str],
+    hints: Hints,
+) -> None:
+    """The label, the group and the fold, and from the label the metric."""
+    roles = {
+        role: find_column(frame, name, path) if name else match_name(frame.columns, role)
+        for role, name in (("group", hints.group), ("fold", hints.fold))
+    }
+    labels = [find_column(frame, name, path) for name in hints.label]
+    free = [c for c in frame.columns if c not in (*taken, *roles.values()) and UNNAMED not in c]
+    labels = labels or _label_columns(frame, path, free, test, submission)
+    free = [column for column in free if column not in labels]
+    if roles["group"] is None:
+        roles["group"] = next((c for c in free if _is_group(frame, c, test)), None)
+    found.data["label"] = labels[0] if len(labels) == 1 else labels
+    found.data |= {role: column for role, column in roles.items() if column not in (None, *labels)}
+    known_later = (c for c in free if test is not None and match_name(test.columns, c))
+    found.spare_columns = [column for column in known_later if column != roles["group"]]
+
+    cells = frame[labels[0]]
+    values = pd.to_numeric(pd.Series(cells.unique()).str.replace(",", "."), errors="coerce")
+    if len(labels) > 1 or len(values) == 2:
+        found.metric = "auc"
+    elif values.notna().all():
+        is_quantity = (values % 1 != 0).any() or _has_gaps(values)
+        found.metric = "rmse" if is_quantity else "accuracy"
+    elif separator := _separator(cells):
+        found.data["label_separator"], found.metric = separator, "f1"
+
+
+def _label_columns(
+    frame: pd.DataFrame,
+    path: Path,
+    free: list[str],
+    test: pd.DataFrame | None,
+    submission: pd.DataFrame | None,
+) -> list[str]:
+    asked_for = [c for c in free if submission is not None and match_name(submission.columns, c)]
+    unknown = [c for c in free if test is None or not match_name(test.columns, c)] or free
+    named = [c for c in unknown if re.fullmatch(_LABEL, c, re.I)]
+    unknown = [c for c in unknown if not re.fullmatch(f"id|{_GROUP}", c, re.I)]
+    for candidates in (asked_for, named, unknown):
+        are_flags = frame[candidates].isin(["0", "1", "0.0", "1.0"]).all(axis=None)
+        if len(candidates) == 1 or (candidates and are_flags):
+            return candidates
+    raise InputError(f"Which column of {path} is the label? Pass --label: {some_of(free, 20)}.")
+
+
+def _is_group(frame: pd.DataFrame, column: str, test: pd.DataFrame | None) -> bool:
+    """By its name, or because its values repeat and the test set has only others."""
+    values = set(frame[column])
+    if not 1 < len(values) < 0.9 * len(frame) or "" in values:
+        return False
+    theirs = None if test is None else match_name(test.columns, column)
+    is_apart = test is not None and theirs is not None and values.isdisjoint(test[theirs])
+    return is_apart or bool(re.fullmatch(_GROUP, column, re.I))
+
+
+def _has_gaps(values: "pd.Series[float]") -> bool:
+    """Numbered classes run on from 0 or 1. Many whole numbers that do not are a quantity."""
+    is_run = values.min() in (0, 1) and values.max() - values.min() < len(values)
+    return len(values) > _MOST_NUMBERED_CLASSES and not is_run
+
+
+def _separator(cells: "pd.Series[str]") -> str | None:
+    """Where cells list labels, there are more combinations than labels."""
+    distinct = cells.unique()
+    for separator in "|;, ":
+        labels = {label.strip() for cell in distinct for label in cell.split(separator)} - {""}
+        if len(labels) < len(set(distinct) - {""}):
+            return separator
+    return None

@@ -1,0 +1,215 @@
+"""Reading what a spec's `data` names into a problem, with an item for each of its rows."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ensembling.csv_tables import find_column, match_name, numbers, place, read_table
+from ensembling.errors import InputError, some_of, suggest
+from ensembling.labels import encode_as, encode_labels, filled_cells
+from ensembling.table import Ids, Problem, Task, Truth
+from trainables.data import metadata
+from trainables.data.arrays import Item, file_of, is_array
+from trainables.data.folds import Codes
+from trainables.data.layout import Column
+from trainables.data.listing import (
+    Listing,
+    list_array,
+    list_class_folders,
+    list_folder,
+    list_table,
+    unique_ids,
+)
+from trainables.data.spec import DataSpec
+
+SAMPLE_NAMES = ("sample_submission.csv", "sampleSubmission.csv")
+
+
+@dataclass(frozen=True)
+class Reading:
+    problem: Problem
+    extra: Truth | None
+    items: list[Item]
+    """Of the train rows, then the extra rows, then the test rows."""
+    columns: tuple[Column, ...]
+    metadata: NDArray[np.float32]
+
+
+def read_data(spec: DataSpec, root: Path, metric: str) -> Reading:
+    if not root.is_dir():
+        raise InputError(f"The data folder {root} does not exist.{_nearest_file(root)}")
+    return _Reader(spec, root).read(metric)
+
+
+class _Reader:
+    def __init__(self, spec: DataSpec, root: Path) -> None:
+        self.spec, self.root = spec, root
+        self.label_names = [spec.label] if isinstance(spec.label, str) else spec.label
+        self.test_path = self.path("test", "test.csv", "test")
+        self.extra_path = self.path("extra")
+
+    def read(self, metric: str) -> Reading:
+        spec = self.spec
+        train_path = self.path("train", "train.csv", "train") or self.root
+        train = self.labelled(train_path, spec.train_files, self.path("labels"))
+        kind = "multilabel" if spec.label_separator else spec.task
+        task, labels = encode_labels(*self.labels(train.frame, train.path), metric, kind)
+        self.check_features(train)
+        extra = self.labelled(self.extra_path, spec.extra_files) if self.extra_path else None
+        groups, extra_groups = self.groups(train, extra)
+        folds = _codes(cells) if (cells := self.optional(train, "fold")) is not None else None
+        if folds is not None:
+            _check_own_folds(train, folds, groups)
+        truth = Truth(train.ids, labels, folds, groups, self.weights(train))
+        problem, test = self.with_test(Problem(task, metric, train.id_column, truth))
+
+        listings = [listing for listing in (train, extra, test) if listing]
+        columns = metadata.describe(train.frame, spec.features, train.path)
+        return Reading(
+            problem,
+            self.extra_truth(task, extra, extra_groups) if extra else None,
+            [item for listing in listings for item in listing.items],
+            columns,
+            np.vstack([metadata.encode(each.frame, columns, each.path) for each in listings]),
+        )
+
+    def path(self, key: str, *usual: str) -> Path | None:
+        """The path under `key`; where the spec is silent, the first usual one that exists."""
+        if key not in self.spec.model_fields_set:
+            return next((self.root / name for name in usual if (self.root / name).exists()), None)
+        if getattr(self.spec, key) is None:
+            return None
+        path: Path = self.root / getattr(self.spec, key).expanduser()
+        if not file_of(path).exists():
+            raise InputError(f"data.{key}: {path} does not exist.{_nearest_file(path)}")
+        return path
+
+    def labelled(self, path: Path, files: Path, labels: Path | None = None) -> Listing:
+        spec, label = self.spec, self.label_names[0]
+        if path.is_dir():
+            others = [other for other in (self.test_path, self.extra_path) if other]
+            return list_class_folders(path, spec.file, label, skip=others)
+        if not is_array(path):
+            return list_table(read_table(path), path, self.root / files, spec.file, spec.id)
+        if labels is None:
+            raise InputError(f"{path} is an array, so it needs its labels in data.labels.")
+        return list_array(path, spec.id, labels, label)
+
+    def labels(
+        self, frame: pd.DataFrame, path: Path, task: Task | None = None
+    ) -> tuple[pd.DataFrame, list[str], Path]:
+        """The label's columns. A list of labels in one cell becomes a column of flags for each."""
+        columns = [find_column(frame, name, path) for name in self.label_names]
+        if (separator := self.spec.label_separator) is None:
+            return frame, columns, path
+        parted = frame[columns[0]].str.replace(rf"\s*{re.escape(separator)}\s*", "\n", regex=True)
+        flags = parted.str.get_dummies("\n")
+        if task and (unknown := sorted(set(flags.columns) - set(task.classes))):
+            raise InputError(f"{path} has labels that the training rows lack: {some_of(unknown)}.")
+        names = list(task.classes if task else flags.columns)
+        return flags.reindex(columns=names, fill_value=0).astype(str), names, path
+
+    def check_features(self, train: Listing) -> None:
+        features = {find_column(train.frame, name, train.path) for name in self.spec.features}
+        if both := features & {match_name(train.frame.columns, name) for name in self.label_names}:
+            raise InputError(f"data.features has the label {both.pop()!r}, which gives it away.")
+
+    def optional(self, listing: Listing, key: str) -> "pd.Series[str] | None":
+        """The group or fold of each row. A column of that very name counts unless told not to."""
+        name = getattr(self.spec, key)
+        if key not in self.spec.model_fields_set and not match_name(self.label_names, key):
+            name = match_name(listing.frame.columns, key)
+        if name is None:
+            return None
+        column = find_column(listing.frame, name, listing.path)
+        return filled_cells(listing.frame, column, listing.path)
+
+    def groups(self, train: Listing, extra: Listing | None) -> tuple[Codes | None, Codes | None]:
+        """One numbering for both, so that a group's extra rows can follow its fold."""
+        if (own := self.optional(train, "group")) is None:
+            return None, None
+        if extra is None or not match_name(extra.frame.columns, str(own.name)):
+            return _codes(own), None
+        codes = _codes(pd.concat([own, self.optional(extra, "group")]))
+        return codes[: len(own)], codes[len(own) :]
+
+    def weights(self, listing: Listing) -> NDArray[np.float64] | None:
+        if self.spec.weight is None:
+            return None
+        frame, path = listing.frame, listing.path
+        weights = numbers(frame, find_column(frame, self.spec.weight, path), path)
+        if weights.min() < 0 or weights.max() == 0:
+            where = place(frame, frame.index[int(weights.argmin())], path)
+            raise InputError(f"{where}: weights cannot be negative, nor all 0.")
+        return weights
+
+    def extra_truth(self, task: Task, extra: Listing, groups: Codes | None) -> Truth:
+        labels = encode_as(task, *self.labels(extra.frame, extra.path, task))
+        has_weights = match_name(extra.frame.columns, self.spec.weight or "")
+        return Truth(extra.ids, labels, None, groups, self.weights(extra) if has_weights else None)
+
+    def with_test(self, problem: Problem) -> tuple[Problem, Listing | None]:
+        if (path := self.test_path) is None:
+            return problem, None
+        spec, sample_path = self.spec, self.path("sample_submission", *SAMPLE_NAMES)
+        sample = read_table(sample_path) if sample_path else None
+        if is_array(path):  # Its rows have no names, so they take the sample's in order.
+            test = list_array(path, None if sample is None else sample.columns[0], sample_path, "")
+        elif not path.is_dir():
+            test = list_table(
+                read_table(path), path, self.root / spec.test_files, spec.file, spec.id
+            )
+        elif sample_path and sample is not None:
+            test = list_table(sample, sample_path, path, sample.columns[0], None)
+        else:
+            test = list_folder(path, problem.id_column)
+        if sample_path and sample is not None:
+            id_column = match_name(sample.columns, test.id_column) or sample.columns[0]
+            wanted = unique_ids(sample, id_column, sample_path)
+            test = test.take(_positions(wanted, sample_path, test.ids, test.path))
+            problem = replace(problem, id_column=id_column, submission_columns=(*sample.columns,))
+        if solution_path := self.path("solution"):
+            frame = read_table(solution_path)
+            ids = unique_ids(frame, frame.columns[0], solution_path)
+            labels = encode_as(problem.task, *self.labels(frame, solution_path, problem.task))
+            order = _positions(test.ids, test.path, ids, solution_path)
+            problem = replace(problem, solution=Truth(test.ids, labels[order]))
+        return replace(problem, test_ids=test.ids), test
+
+
+def _nearest_file(path: Path) -> str:
+    names = sorted(entry.name for entry in path.parent.iterdir()) if path.parent.is_dir() else []
+    return f" {suggest(path.name, names)}" if names else ""
+
+
+def _positions(wanted: Ids, wanted_path: Path, ids: Ids, path: Path) -> Sequence[int]:
+    """Where each wanted id is among `ids`. The two files must have the same rows."""
+    if absent := sorted(set(wanted) - set(ids)):
+        raise InputError(f"{wanted_path} has ids that {path} lacks: {some_of(absent)}.")
+    if absent := sorted(set(ids) - set(wanted)):
+        raise InputError(f"{path} has ids that {wanted_path} lacks: {some_of(absent)}.")
+    return list(pd.Index(ids).get_indexer(pd.Index(wanted)))
+
+
+def _codes(cells: "pd.Series[str]") -> Codes:
+    """Shorter names first, which puts fold 2 before fold 10."""
+    in_order = sorted(cells.unique(), key=lambda cell: (len(cell), cell))
+    return np.asarray(pd.Index(in_order).get_indexer(pd.Index(cells)), np.int64)
+
+
+def _check_own_folds(train: Listing, folds: Codes, groups: Codes | None) -> None:
+    if folds.max() == 0:
+        raise InputError(f"{train.path}: every row is in the same fold. Two folds are the least.")
+    if groups is not None:
+        astray = pd.Series(folds).groupby(groups).transform("nunique").to_numpy() > 1
+        if astray.any():
+            lines = some_of(list(train.frame.index[groups == groups[astray][0]]))
+            raise InputError(
+                f"{train.path}: lines {lines} are one group but in different folds, "
+                "which would leak its labels."
+            )
