@@ -97,9 +97,13 @@ def prepared(tree, out):
 
 
 def search_here(tree, out, until=lambda driver: False):
+    return run_here(prepared(tree, out), until)
+
+
+def run_here(driver, until=lambda driver: False):
     from trainables.trial import Runner
 
-    driver, runner = prepared(tree, out), Runner()
+    runner = Runner()
     while not until(driver) and (started := driver.next_job(slots=1, threads=1)):
         number, job = started
         runner.start(job)

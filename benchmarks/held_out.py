@@ -1,0 +1,60 @@
+"""The three commands on a task, with no edit to the spec, scored on rows that they never saw.
+
+python -m benchmarks.held_out DATA SOLUTION.csv METRIC BUDGET OUT
+
+SOLUTION.csv has `file` and `label` for the rows of DATA/test.csv. scikit-learn does the scoring.
+"""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn import metrics
+
+
+def command(*arguments):
+    started = time.monotonic()
+    subprocess.run([Path(sys.executable).with_name("unshaken"), *arguments], check=True)
+    return time.monotonic() - started
+
+
+def score(metric, labels, submission):
+    if metric == "log_loss":
+        chances = submission.astype(float)
+        chances = chances.div(chances.sum(axis=1), axis=0).clip(1e-15).to_numpy()
+        return -np.log(
+            chances[np.arange(len(labels)), submission.columns.get_indexer(labels)]
+        ).mean()
+    if metric == "kappa":
+        levels = labels.astype(int), submission.label.astype(int)
+        return metrics.cohen_kappa_score(*levels, weights="quadratic")
+    return metrics.accuracy_score(labels, submission.label)
+
+
+if __name__ == "__main__":
+    data, solution, metric, budget, out = sys.argv[1:]
+    spec, again = f"{out}.yaml", f"{out}.csv"
+    seconds = {
+        "init": command("init", data, "-o", spec, "--metric", metric),
+        "search": command("search", spec, "--budget", budget, "--out", out),
+        "predict": command("predict", f"{out}/model", f"{data}/test.csv", "-o", again),
+    }
+    truth, submitted, predicted = (
+        pd.read_csv(file, dtype=str, index_col="file")
+        for file in (solution, f"{out}/submission.csv", again)
+    )
+    summary = json.loads(Path(out, "summary.json").read_text())
+    held_out = score(metric, truth.label, submitted.loc[truth.index])
+    if metric == "log_loss":
+        difference = f"at most {(submitted.astype(float) - predicted.astype(float)).abs().max(axis=None):.1e}"
+    else:
+        difference = f"{(submitted != predicted).sum(axis=None)} rows"
+    print(
+        f"\n{metric} {held_out:.4f} held out; estimate {summary['score']:.4f}, {summary['interval']}"
+    )
+    print(f"predict differs from the submission by {difference}")
+    print({name: round(each) for name, each in seconds.items()}, summary["trials"])
