@@ -50,11 +50,12 @@ if __name__ == "__main__":
     summary = json.loads(Path(out, "summary.json").read_text())
     held_out = score(metric, truth.label, submitted.loc[truth.index])
     if metric == "log_loss":
-        difference = f"at most {(submitted.astype(float) - predicted.astype(float)).abs().max(axis=None):.1e}"
+        gaps = (submitted.astype(float) - predicted.astype(float)).abs()
+        difference = f"at most {gaps.max(axis=None):.1e}"
     else:
         difference = f"{(submitted != predicted).sum(axis=None)} rows"
     print(
-        f"\n{metric} {held_out:.4f} held out; estimate {summary['score']:.4f}, {summary['interval']}"
+        f"\n{metric} {held_out:.4f} held out; estimate {summary['score']:.4f}", summary["interval"]
     )
     print(f"predict differs from the submission by {difference}")
     print({name: round(each) for name, each in seconds.items()}, summary["trials"])

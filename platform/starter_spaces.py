@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from trainables.data.layout import Layout
 
-# On a CPU: quick ones whose errors differ. They are tried in this order.
+# On a CPU: quick ones whose errors differ.
 _CPU_BACKBONES = ("mobilenetv3_large_100", "efficientnet_b0", "resnet18")
 _GPU_BACKBONES = ("convnext_tiny", "efficientnet_b0", "resnet50")
 _PIXELS_A_CORE = 5e7
@@ -19,6 +19,8 @@ def families(layout: Layout, rows: int, cores: int, gpu: bool, available: Availa
     """The lines under `families:`. `rows` counts the test rows too."""
     if layout.kind == "signal" and not layout.is_audio:
         return _signals(layout, gpu)
+    if layout.is_audio and not gpu:
+        return _audio(gpu)  # Networks trained on photographs help here only once fine-tuned.
     pretrained = _pretrained(layout, rows, cores, gpu, available)
     return [*pretrained, *(_audio(gpu) if layout.is_audio else _images(gpu))]
 
@@ -26,7 +28,7 @@ def families(layout: Layout, rows: int, cores: int, gpu: bool, available: Availa
 def _pretrained(
     layout: Layout, rows: int, cores: int, gpu: bool, available: Available
 ) -> list[str]:
-    size = 224 if gpu or (layout.kind == "image" and layout.shape[1] >= 192) else 128
+    size = 224 if gpu or layout.shape[1] >= 192 else 128
     if not gpu:
         size = min(size, 32 * int(math.sqrt(_PIXELS_A_CORE * cores / rows) / 32))
     if size < 96 or not (names := available(_GPU_BACKBONES if gpu else _CPU_BACKBONES)):
@@ -62,8 +64,8 @@ def _audio(gpu: bool) -> list[str]:
         "plain_cnn: # From scratch, on log-mel pictures.",
         f"  width: {'[32, 64]' if gpu else '[16, 24]'}",
         "  signal:",
-        "    trim: [true, false] # Stretch the sounding part of a clip to the full width.",
-        "    level: [band, clip] # `band` removes the colour of the microphone and the room.",
+        "    trim: [false, true] # Stretch the sounding part of a clip to the full width.",
+        "    level: [clip, band] # `band` removes the colour of the microphone and the room.",
         "  augment: {strength: {range: [0.4, 1]}}",
     ]
 

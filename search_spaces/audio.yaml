@@ -5,7 +5,7 @@ budget: 10m
 families:
   plain_cnn: # On log-mel pictures.
     width: [16, 24]
-    signal: {trim: [true, false], level: [band, clip]}
+    signal: {trim: [false, true], level: [clip, band]}
     augment: {strength: {range: [0.4, 1]}}
   branch_cnn: # On the waveform.
     width: [8, 16]

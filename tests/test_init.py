@@ -178,6 +178,6 @@ def test_every_starter_space_is_valid_for_its_data(layout, gpu):
 
     lines = starter_spaces.families(layout, rows=1000, cores=2, gpu=gpu, available=list)
     search = load_search({"metric": "auc", "families": yaml.safe_load("\n".join(lines))}, [], {})
-    assert len(search.spaces) >= 2
+    assert search.most_trials > 1
     for space in search.spaces:
         check_input_kind(space, layout.kind)

@@ -1,6 +1,7 @@
 """A network with everything round it that turns decoded rows into scores."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -85,7 +86,10 @@ class Model(nn.Module):
         """Always in float32, so that a saved model gives the same on any hardware."""
         self.eval()
         inputs = self.augmentation.view(self.front.finish(batch.prepared), view)
-        return self.forward(inputs, batch.metadata)
+        # A GPU would otherwise round each convolution's inputs to 10 bits.
+        exact = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+        with exact if inputs.is_cuda else nullcontext():
+            return self.forward(inputs, batch.metadata)
 
     def scores(self, batch: Batch) -> Scores:
         """The mean over the test-time views."""
