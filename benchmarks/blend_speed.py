@@ -141,15 +141,19 @@ def whole(size, given):
         environment = {**os.environ, "NUMBA_CACHE_DIR": str(folder / "compiled")}
         for run in range(given.repeats):
             started = time.perf_counter()
-            peak = subprocess.check_output(lean, cwd=folder, env=environment).split()[-1]
+            printed = subprocess.check_output(lean, cwd=folder, env=environment)
+            busy, peak = map(float, printed.split()[-2:])
             seconds, kind = time.perf_counter() - started, "again" if run else "first, compiling"
-            print(f"{kind}: {seconds:.1f} s, {int(peak) / 2**20:.2f} GiB at the peak", flush=True)
+            print(
+                f"{kind}: {seconds:.1f} s ({busy:.1f} s of CPU), {peak / 2**20:.2f} GiB at the peak"
+            )
 
 
 _REPORT_PEAK = """
 import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss)
 """
 
 if __name__ == "__main__":

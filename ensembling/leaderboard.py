@@ -4,7 +4,7 @@ It models the luck of which rows land in the training set and on each board. It 
 shift in the data.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -63,8 +63,12 @@ def simulate(
     tallies: Mapping[str, Tally],
     test_size: int,
     options: BlendOptions,
+    alike: Collection[str] = (),
 ) -> Leaderboard:
-    """`tallies` hold predictions for `truth`'s rows that were made without those rows' labels."""
+    """`tallies` hold predictions for `truth`'s rows that were made without those rows' labels.
+
+    The candidates in `alike` would submit the same file, so they cannot be the two finals.
+    """
     resampler = Resampler(truth, options.seed)
     n_test = test_size * resampler.n_units / len(truth)
     shares = [share for share in (1 - options.public_share, options.public_share) if share]
@@ -96,7 +100,7 @@ def simulate(
         given = (None, False) if seen is None else _given(own_private, own_public, seen, tail)
         standings.append(Standing(*plain, gap, moves, seen, *given))
 
-    finals = _best_pair(merit)
+    finals = _best_pair(merit, {at for at, name in enumerate(tallies) if name in alike})
     return Leaderboard(
         standings=standings,
         finals=tuple(standings[at].name for at in finals),
@@ -137,9 +141,9 @@ def _given(private: Floats, public: Floats, seen: float, tail: float) -> tuple[R
     return _range(private + slope * (seen - public), tail), not low <= seen <= high
 
 
-def _best_pair(merit: Floats) -> list[int]:
+def _best_pair(merit: Floats, alike: set[int]) -> list[int]:
     """By the expected maximum, the better one first. Equal pairs go to the better partner."""
     means = merit.mean(axis=1)
     order = [int(at) for at in np.argsort(-means, kind="stable")]
-    pairs = [list(pair) for pair in combinations(order, 2)] or [order]
+    pairs = [list(pair) for pair in combinations(order, 2) if set(pair) != alike] or [order]
     return max(pairs, key=lambda pair: merit[pair].max(axis=0).mean())

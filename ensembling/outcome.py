@@ -114,7 +114,8 @@ def blend_members(problem: Problem, members: Sequence[Member], options: BlendOpt
     tallies = {BLEND: metric.tally(task, truth, chosen.answers)}
     methods = {}
     for name in fits.methods:
-        rule, tally = fits.rule(name), metric.tally(task, truth, fits.of_method(name).answers)
+        rule, answers = fits.rule(name), fits.of_method(name).answers
+        tally = metric.tally(task, truth, answers)
         used = [members[at] for at in rule.members]
         inputs = pool.inputs(name).take(rule.members)
         blend = Blend([one.name for one in used], inputs, rule, layout, problem.id_column)
@@ -122,7 +123,8 @@ def blend_members(problem: Problem, members: Sequence[Member], options: BlendOpt
             blend, truth, rule.predict(pool.sample(name).members(rule.members).stack)
         )
         methods[name] = MethodScore(blend, tally.score(), in_sample)
-        if name != method:
+        # Where the folds chose differently, the chosen method also competes on its rivals' terms.
+        if name != method or not np.array_equal(answers, chosen.answers):
             tallies[name] = tally
     for place, at in enumerate(order):
         if place < _MOST_ON_BOARD or members[at].name in options.public_scores:
@@ -131,9 +133,8 @@ def blend_members(problem: Problem, members: Sequence[Member], options: BlendOpt
 
     seen = {BLEND if name == method else name: one for name, one in options.public_scores.items()}
     n_test = options.test_size or len(truth if problem.test_ids is None else problem.test_ids)
-    board = simulate(
-        metric, truth, tallies, n_test, options.model_copy(update={"public_scores": seen})
-    )
+    options = options.model_copy(update={"public_scores": seen})
+    board = simulate(metric, truth, tallies, n_test, options, alike=(BLEND, method))
     ranked = {members[at].name: scores[at] for at in order}
     return Outcome(
         problem, members, pool, method, methods, ranked, chosen.scores, chosen.answers, board

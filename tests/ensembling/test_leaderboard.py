@@ -12,13 +12,13 @@ from ensembling.table import Task, Truth
 N_ROWS = 1000
 
 
-def board(misses, test_size=N_ROWS, **options):
+def board(misses, test_size=N_ROWS, alike=(), **options):
     """By MAE, of candidates given as their errors, so every score is a plain mean."""
     task, truth = Task("regression", "y"), Truth(np.arange(N_ROWS).astype(object), np.zeros(N_ROWS))
     tallies = {
         name: METRICS["mae"].tally(task, truth, one[:, None]) for name, one in misses.items()
     }
-    return simulate(METRICS["mae"], truth, tallies, test_size, BlendOptions(**options))
+    return simulate(METRICS["mae"], truth, tallies, test_size, BlendOptions(**options), alike)
 
 
 def errors(seed, mean=10.0):
@@ -61,6 +61,12 @@ def test_the_finals_hedge_rather_than_take_the_two_best():
     assert copy == 0
     assert best + other == pytest.approx(1)
     assert 0.35 < other < best
+
+
+def test_two_names_for_one_submission_are_never_the_finals():
+    misses = {"a": errors(0), "same file": errors(1, 10.001), "worse": errors(2, 10.05)}
+    assert set(board(misses).finals) == {"a", "same file"}
+    assert "worse" in board(misses, alike=("a", "same file")).finals
 
 
 def test_a_clear_order_never_changes_and_ties_share():
