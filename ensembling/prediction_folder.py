@@ -30,7 +30,7 @@ class PredictionFolder:
         known = {path.resolve() for path in besides}
         files = [file for file in _files(oof) if file.resolve() not in known]
         apart = test is not None and test.resolve() != oof.resolve()
-        tests = [file for file in _files(test) if file.resolve() not in known] if test else files
+        tests = _files(test or oof)
         samples = [file for file in (*tests, *files) if fold_name(file.stem) == "samplesubmission"]
         files, tests = ([file for file in some if file not in samples] for some in (files, tests))
 

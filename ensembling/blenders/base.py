@@ -117,4 +117,4 @@ def centre_and_spread(stack: Floats) -> tuple[Floats, Floats]:
 def total_weight(weights: Floats) -> Floats:
     """(..., 1): what makes (..., members) sum to one, without ever turning the blend over."""
     total, size = weights.sum(-1, keepdims=True), np.abs(weights).sum(-1, keepdims=True)
-    return np.where(total > 0.05 * size, total, np.maximum(size, 1e-300))
+    return np.asarray(np.where(total > 0.05 * size, total, np.maximum(size, 1e-300)))

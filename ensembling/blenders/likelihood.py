@@ -23,7 +23,7 @@ class Likelihood:
         if not self._on_logits:
             variance = min(np.square(one - self._targets).mean() for one in sample.stack)
             weights = weights / max(variance, 1e-12 * self._targets.var(), 1e-30)
-        self._weights = weights.astype(sample.stack.dtype)[:, None]
+        self._weights: Floats = weights.astype(sample.stack.dtype)[:, None]
 
     def loss_and_slope(
         self, blended: Floats, rows: slice | np.ndarray = slice(None)
@@ -31,7 +31,7 @@ class Likelihood:
         """The loss of (rows, columns), and its derivative by each of them."""
         targets, weights = self._targets[rows], self._weights[rows]
         if not self._on_logits:
-            errors = blended - targets
+            errors: Floats = blended - targets
             losses = np.square(errors) / 2
         else:
             errors = to_probabilities(self._task, blended)

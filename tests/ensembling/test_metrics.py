@@ -92,6 +92,7 @@ def test_the_searcher_agrees_with_the_score(name, kind):
     for seed in range(20):
         task, truth, scores = awkward(kind, seed, weighted=seed % 2)
         stack = np.stack([scores, scores[::-1]])
+        stack = stack.astype(np.float32) if name == "auc" else stack  # As a search holds them.
         expected = [metric.score(task, truth, one) for one in stack]
         found = metric.searcher(task, truth)(metric.answers(task, stack))
         assert found == pytest.approx(expected, abs=2.5e-3 if name == "auc" else 1e-9, nan_ok=True)
