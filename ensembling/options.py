@@ -27,6 +27,11 @@ class BlendOptions(BaseModel):
     max_members: int | None = Field(
         default=None, ge=1, description="The most members that the blend may use."
     )
+    max_predict_ms: float | None = Field(
+        default=None,
+        gt=0,
+        description="The most that its members together may take to predict a row.",
+    )
     thresholds: Literal["fitted", "fixed"] = Field(
         default="fitted",
         description="For kappa and F1: fit the cuts between classes, or leave them half-way.",

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ensembling.blenders import BLENDERS
 from ensembling.blenders.base import Sample
-from ensembling.errors import InputError
+from ensembling.errors import InputError, some_of
 from ensembling.inputs import Inputs, Scale
 from ensembling.metrics import METRICS
+from ensembling.metrics.base import Floats
 from ensembling.options import BlendOptions
 from ensembling.table import Member, Problem
 
@@ -19,6 +22,7 @@ class Pool:
         self.metric = METRICS[problem.metric]
         self.members, self.options = members, options
         self._unbounded = [one.name for one in members if one.oof.min() < 0 or one.oof.max() > 1]
+        self._shares = _time_shares(members, options.max_predict_ms)
         self._prepared: dict[Scale, tuple[Inputs, Sample]] = {}
 
     def sample(self, method: str) -> Sample:
@@ -33,7 +37,9 @@ class Pool:
             scores = [member.oof for member in self.members]
             inputs = Inputs.fit(scale, scores)
             stack = inputs.stack(self.task, scores)
-            sample = Sample(self.task, self.metric, self.truth, stack, scale, self.options)
+            sample = Sample(
+                self.task, self.metric, self.truth, stack, scale, self.options, self._shares
+            )
             self._prepared[scale] = inputs, sample
         return self._prepared[scale]
 
@@ -61,3 +67,16 @@ class Pool:
         if by_order:
             return "ranks" if self._unbounded else "logits"
         return BLENDERS[method].prefers
+
+
+def _time_shares(members: Sequence[Member], limit: float | None) -> Floats | None:
+    if limit is None:
+        return None
+    if untimed := [member.name for member in members if member.predict_ms is None]:
+        raise InputError(
+            f"max_predict_ms needs each member's time, and {some_of(untimed)} has none."
+        )
+    times = np.array([member.predict_ms for member in members], float)
+    if times.min() > limit:
+        raise InputError(f"The quickest member takes {times.min():.3g} ms a row, over {limit:g}.")
+    return np.asarray(times / limit)

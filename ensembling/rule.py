@@ -6,7 +6,7 @@ import numpy as np
 
 from ensembling.blenders import BLENDERS
 from ensembling.blenders.base import Formula, Sample
-from ensembling.blenders.greedy import best_members
+from ensembling.blenders.greedy import best_alone, best_members
 from ensembling.blenders.stackers import fit_weights
 from ensembling.inputs import Scale, to_logits, to_probabilities
 from ensembling.metrics.base import Answers, Floats, Metric
@@ -59,9 +59,12 @@ def fit_rule(method: str, sample: Sample) -> Rule:
     blender, offered = BLENDERS[method], sample
     members = list(range(sample.n_members))
     limit = sample.options.max_members or blender.max_members
-    if limit and limit < sample.n_members:
+    too_slow = sample.time_shares is not None and sample.time_shares.sum() > 1
+    if too_slow or (limit and limit < sample.n_members):
         members = best_members(sample, limit)
-        sample = sample.members(members)
+    elif blender.shortlist and blender.shortlist < sample.n_members:
+        members = best_alone(sample, blender.shortlist)
+    sample = sample.members(members)
     formula = blender.fit(sample)
     blended = formula.predict(sample.stack)
     if formula.is_linear:

@@ -26,7 +26,10 @@ if TYPE_CHECKING:
 KIND_TAG = "unshaken.kind"
 """`trial`, `member` for a user's own model, or `blend`."""
 STATE_TAG = "unshaken.state"
-"""Only `complete` runs blend."""
+"""Only `complete` runs blend, or in a search that has none yet, `screened` ones."""
+FOLDS_TAG = "unshaken.folds"
+"""How many folds a trial has run."""
+NUMBER_TAG = "unshaken.trial"
 FAMILY_TAG = "unshaken.family"
 SEARCH_TAG = "unshaken.search"
 """The id of the workspace that the run belongs to."""
@@ -46,10 +49,14 @@ class Shelf:
     experiment_ids: Sequence[str]
     searches: Collection[str] = ()
 
-    def runs(self, condition: str = "") -> Iterator["Run"]:
-        token = None
+    def runs(self, condition: str = "", deleted_too: bool = False) -> Iterator["Run"]:
+        from mlflow.entities import ViewType
+
+        token, view = None, ViewType.ALL if deleted_too else ViewType.ACTIVE_ONLY
         while True:
-            page = self.client.search_runs(list(self.experiment_ids), condition, page_token=token)
+            page = self.client.search_runs(
+                list(self.experiment_ids), condition, view, page_token=token
+            )
             for run in page:
                 if not self.searches or run.data.tags.get(SEARCH_TAG) in self.searches:
                     yield run
@@ -60,14 +67,21 @@ class Shelf:
 Found = tuple[Shelf, "Run"]
 
 
-def choose_runs(shelves: Sequence[Shelf], choice: Sequence[str]) -> tuple[list[Found], list[str]]:
-    """The complete members that any part of `choice` names, or all; and notes for the user."""
+def named_runs(shelves: Sequence[Shelf], choice: Sequence[str]) -> list[Found]:
+    """The runs that any part of `choice` names, or all."""
     everything = [(shelf, run) for shelf in shelves for run in shelf.runs()]
     picked = [one for part in choice for one in _named_by(part, shelves, everything)]
     unique = {run.info.run_id: (shelf, run) for shelf, run in (picked if choice else everything)}
-    found = sorted(unique.values(), key=lambda one: (_name(one[1]), one[1].info.start_time))
-    usable = [(shelf, run) for shelf, run in found if _can_blend(run)]
-    unusable = some_of([_name(run) for _, run in found if not _can_blend(run)])
+    return sorted(unique.values(), key=lambda one: (_name(one[1]), one[1].info.start_time))
+
+
+def choose_runs(
+    shelves: Sequence[Shelf], choice: Sequence[str], screened_folds: int | None = None
+) -> tuple[list[Found], list[str]]:
+    """Those named that are complete, or else were screened on so many folds; and notes."""
+    found = named_runs(shelves, choice)
+    usable = [(shelf, run) for shelf, run in found if _can_blend(run, screened_folds)]
+    unusable = some_of([_name(run) for _, run in found if not _can_blend(run, screened_folds)])
     if not usable:
         raise InputError(
             "There is nothing to blend: no complete trial or member"
@@ -103,6 +117,7 @@ def gather_runs(gathering: Gathering, found: Sequence[Found]) -> None:
                 settings=dict(run.data.params),
                 curves=json.loads(curves.read_bytes()) if curves.exists() else {},
                 seconds=run.data.metrics.get("seconds"),
+                predict_ms=run.data.metrics.get("predict_ms"),
             )
 
 
@@ -110,10 +125,17 @@ def _name(run: "Run") -> str:
     return str(run.info.run_name or run.info.run_id)
 
 
-def _can_blend(run: "Run") -> bool:
+def _can_blend(run: "Run", screened_folds: int | None) -> bool:
     tags = run.data.tags
-    is_member = tags.get(KIND_TAG) in ("trial", "member") and tags.get(STATE_TAG) == "complete"
-    return is_member and run.info.lifecycle_stage == "active"
+    if screened_folds:
+        covers = (tags.get(STATE_TAG), tags.get(FOLDS_TAG)) == ("screened", str(screened_folds))
+    else:
+        covers = tags.get(STATE_TAG) == "complete"
+    return (
+        covers
+        and tags.get(KIND_TAG) in ("trial", "member")
+        and run.info.lifecycle_stage == "active"
+    )
 
 
 def _named_by(part: str, shelves: Sequence[Shelf], everything: list[Found]) -> list[Found]:

@@ -12,11 +12,12 @@ import pandas as pd
 from ensembling.blenders.base import Formula
 from ensembling.errors import InputError, some_of
 from ensembling.inputs import Inputs
-from ensembling.metrics import METRICS
+from ensembling.metrics import METRICS, own
 from ensembling.rule import Rule
 from ensembling.storage import write_text
 from ensembling.submission import Layout
 from ensembling.table import Ids, Scores, Task
+from ensembling.user_code import Code
 
 FILE = "blend.json"
 FORMAT = 1
@@ -56,6 +57,7 @@ class Blend:
             "format": FORMAT,
             "task": asdict(self.task),
             "metric": rule.metric.name,
+            "metric_code": code.model_dump() if (code := own.code_of(rule.metric.name)) else None,
             "id_column": self.id_column,
             "submission": {"id_column": self.layout.id_column, "header": self.layout.header},
             "members": self.members,
@@ -85,6 +87,8 @@ def load_blend(folder: Path | str) -> Blend:
 
 def _blend(described: dict[str, Any]) -> Blend:
     task = replace(Task(**described["task"]), classes=tuple(described["task"]["classes"]))
+    if described["metric_code"]:
+        own.register(Code.model_validate(described["metric_code"]))
     members, scale, submission = described["members"], described["scale"], described["submission"]
     rule = Rule(
         task=task,

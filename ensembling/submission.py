@@ -78,7 +78,7 @@ class Layout:
     def _labels(self, scores: Scores, thresholds: Floats | None) -> Sequence[str]:
         decisions, classes = decide(self.task, scores, thresholds), np.array(self.task.classes)
         if self.task.kind == "multilabel":
-            return [" ".join(classes[row == 1]) for row in decisions]
+            return [self.task.separator.join(classes[row == 1]) for row in decisions]
         return list(classes.astype(object)[decisions])
 
 

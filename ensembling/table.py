@@ -26,6 +26,8 @@ class Task:
     kind: TaskKind
     label_column: str
     classes: tuple[str, ...] = ()
+    separator: str = " "
+    """Between the labels of a multi-label row, where a submission has them in one cell."""
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -92,3 +94,5 @@ class Member:
     curves: dict[str, list[float]] = field(default_factory=dict)
     """A value an epoch, by the curve's name."""
     seconds: float | None = None
+    predict_ms: float | None = None
+    """What it takes to predict a row."""

@@ -49,7 +49,7 @@ def blend_command(
     check_folds: Annotated[bool | None, _members("Refuse members with different folds.")] = None,
     target: Annotated[Where, _labels("A table: id, label, and perhaps fold, group.", "CSV")] = None,
     metric: Annotated[
-        Text, _labels("auc, log_loss, accuracy, kappa, f1, rmse or mae.", "NAME")
+        Text, _labels("auc, log_loss, accuracy, kappa, f1, rmse, mae or FILE.py:function.", "NAME")
     ] = None,
     out: Annotated[Where, _labels("Where to write the results.", "DIR")] = None,
     sample_submission: Annotated[Where, _labels("The submission's layout.", "CSV")] = None,
@@ -62,6 +62,9 @@ def blend_command(
     candidate: Annotated[Texts, _fit("Another blender for auto. Repeatable.", "NAME")] = None,
     inputs: Annotated[Text, _fit("auto, logits, probabilities or ranks.", "SCALE")] = None,
     max_members: Annotated[Count, _fit("The most members to use.", "N")] = None,
+    max_predict_ms: Annotated[
+        float | None, _fit("The most time that predicting a row may take.", "MS")
+    ] = None,
     thresholds: Annotated[Text, _fit("For kappa and F1: fitted or fixed.", "HOW")] = None,
     temperature: Annotated[bool | None, _fit("For log loss: fit a temperature.")] = None,
     steps: Annotated[Count, _fit("Picks in greedy selection (25).", "N")] = None,
@@ -105,6 +108,7 @@ def blend_command(
         candidates=candidate or None,
         inputs=inputs,
         max_members=max_members,
+        max_predict_ms=max_predict_ms,
         thresholds=thresholds,
         temperature=temperature,
         steps=steps,

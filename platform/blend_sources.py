@@ -11,7 +11,7 @@ from ensembling.metrics import METRICS
 from ensembling.options import BlendOptions
 from ensembling.outputs import check_out
 from ensembling.prediction_folder import PredictionFolder
-from ensembling.runs import KIND_TAG, SEARCH_TAG, Found, Shelf, choose_runs, gather_runs
+from ensembling.runs import KIND_TAG, NUMBER_TAG, SEARCH_TAG, Found, Shelf, choose_runs, gather_runs
 from ensembling.table import Member, Problem
 from ensembling.target_table import Columns, read_target, with_sample_submission
 from platform.mlflow_store import Store, chosen_uri, connect
@@ -54,14 +54,19 @@ class Source:
         runs = {run.info.run_id: run for on, run in self.runs if on.client.tracking_uri == here}
         return {member.name: runs[member.run_id] for member in members if member.run_id in runs}
 
-    def note_on_weights(self, members: Sequence[Member]) -> str | None:
-        own = {
-            run.info.run_id
+    def own_trials(self, members: Sequence[Member]) -> dict[str, int]:
+        """By name, the numbers of those members that this search trained."""
+        numbers = {
+            run.info.run_id: int(tags[NUMBER_TAG])
             for _, run in self.runs
-            if (run.data.tags.get(KIND_TAG), run.data.tags.get(SEARCH_TAG))
+            if ((tags := run.data.tags).get(KIND_TAG), tags.get(SEARCH_TAG))
             == ("trial", self.search)
         }
-        if others := [member.name for member in members if member.run_id not in own]:
+        return {one.name: numbers[one.run_id] for one in members if one.run_id in numbers}
+
+    def note_on_weights(self, members: Sequence[Member]) -> str | None:
+        own = self.own_trials(members)
+        if others := [member.name for member in members if member.name not in own]:
             return (
                 f"This search did not train {some_of(others)}, so model/ lacks their weights and"
                 " cannot predict new files on its own."
@@ -70,7 +75,10 @@ class Source:
 
 
 def from_search(workspace: Workspace, request: Request, options: BlendOptions) -> Source:
-    problem = workspace.problem
+    n_folds = max(
+        (len(r.folds) for r in workspace.trials() if r.can_blend), default=workspace.n_folds
+    )
+    problem = workspace.problem_of(n_folds)
     needs_target = (request.test, request.sample_submission, request.tracking_uri)
     if any(needs_target) or request.columns != Columns(labels=[]):
         raise InputError(
@@ -84,7 +92,9 @@ def from_search(workspace: Workspace, request: Request, options: BlendOptions) -
         problem = replace(problem, metric=str(request.metric))
     store, shelf = _open_search(workspace)
     gathering = Gathering(problem, "the search", check_folds=options.check_folds)
-    source = _from_runs(gathering, store, [shelf], request)
+    source = _from_runs(
+        gathering, store, [shelf], request, None if n_folds == workspace.n_folds else n_folds
+    )
     return replace(source, search=workspace.manifest.id)
 
 
@@ -132,7 +142,11 @@ def _open_search(workspace: Workspace) -> tuple[Store, Shelf]:
 
 
 def _from_runs(
-    gathering: Gathering, store: Store | None, shelves: list[Shelf], request: Request
+    gathering: Gathering,
+    store: Store | None,
+    shelves: list[Shelf],
+    request: Request,
+    screened_folds: int | None = None,
 ) -> Source:
     for folder in request.searches:
         other, shelf = _open_search(Workspace(folder))
@@ -140,7 +154,7 @@ def _from_runs(
     if store and request.experiments:
         ids = [_experiment_id(store, name) for name in request.experiments]
         shelves = [*shelves, Shelf(store.client, ids)]
-    runs, notes = choose_runs(shelves, request.members)
+    runs, notes = choose_runs(shelves, request.members, screened_folds)
     gather_runs(gathering, runs)
     return Source(*gathering.finish(*notes), store, runs)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ensembling.errors import InputError
+from ensembling.metrics import own
 from ensembling.options import parse_options
 from ensembling.outcome import blend_members
 from ensembling.outputs import MODEL, BlendResult, write_outputs
@@ -52,6 +53,8 @@ def blend(
     >>> blend("out", oof="predictions", target="train.csv", metric="auc").score  # doctest: +SKIP
     """
     given = {k: v for k, v in {**options, "method": method}.items() if v is not None}
+    workspace = None if oof or target else Workspace(Path(out))
+    searched_by = workspace.problem.metric if workspace else ""
     request = blend_sources.Request(
         out=Path(out),
         members=_texts(members),
@@ -59,14 +62,16 @@ def blend(
         test=_path(test),
         target=_path(target),
         sample_submission=_path(sample_submission),
-        metric=metric,
+        metric=metric and own.metric_name(metric, Path.cwd()),
         columns=Columns(id_column, _texts(label), fold, group, weight),
         searches=[Path(folder) for folder in _texts(with_searches)],
         experiments=_texts(experiments),
         tracking_uri=tracking_uri,
     )
-    workspace = None if oof or target else Workspace(request.out)
-    settings = parse_options({**(workspace.manifest.blend if workspace else {}), **given})
+    given = {**(workspace.manifest.blend if workspace else {}), **given}
+    if own.code_of(request.metric or searched_by):
+        given.setdefault("draws", own.DRAWS)
+    settings = parse_options(given)
     if workspace:
         source = blend_sources.from_search(workspace, request, settings)
     else:
@@ -85,11 +90,15 @@ def blend(
             if workspace:
                 from platform.export import export_members
 
-                export_members(workspace, folder, used)
+                export_members(workspace, folder, source.own_trials(used))
     except OSError as error:
         raise InputError(f"Cannot write the blend to {out}: {error}") from error
     if source.store:
         log_blend(source.store, workspace, result, settings, source.links(used))
+        if workspace:
+            from platform.board import publish
+
+            publish(source.store, workspace, outcome)
     return result
 
 

@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING, Literal
 from ensembling.diagnostics import contributions, error_correlations, shares
 from ensembling.metrics import METRICS
 from ensembling.outcome import Outcome
-from ensembling.runs import KIND_TAG, SEARCH_TAG, STATE_TAG, Shelf
+from ensembling.runs import KIND_TAG, NUMBER_TAG, SEARCH_TAG, STATE_TAG, Shelf
 from ensembling.table import Member
 from platform import results
 from platform.mlflow_store import Store
 from platform.records import TrialRecord
-from platform.tracking import NUMBER_TAG
 from platform.workspace import Workspace
 
 if TYPE_CHECKING:

@@ -9,6 +9,8 @@ _TRIAL_SHARE = 0.42
 """Of the budget: room for two waves of trials that size themselves."""
 _SAFE_SHARE = 0.92
 """Of the time left, since a trial's speed is only an estimate."""
+_MOST_WAVES = 4
+"""That are all given time. Trying more would leave none of them time to learn."""
 _GRACE = 0.05
 
 
@@ -34,7 +36,9 @@ class Budget:
         """`waves` is the most trials that any one slot will run."""
         if math.isinf(self.seconds):
             return Allowance()
-        share = _SAFE_SHARE if waves <= 1 else _TRIAL_SHARE if math.isinf(waves) else 0.84 / waves
+        share = _TRIAL_SHARE
+        if waves <= _MOST_WAVES:
+            share = _SAFE_SHARE if waves <= 1 else 2 * _TRIAL_SHARE / waves
         return Allowance(
             first_stage=share * self.seconds / folds,
             all_stages=max(1e-3, _SAFE_SHARE * self.left / folds),

@@ -124,7 +124,7 @@ def _logging_to(file: Path) -> Iterator[None]:
 def share_out(nodes: list[Mapping[str, float]], spec: Spec, most_trials: float) -> Slots:
     """`nodes` has each node's resources. With any GPU, a worker is a GPU; otherwise some cores."""
     use_gpu = any(node.get("GPU") for node in nodes)
-    device = "GPU" if use_gpu else "CPU"
+    device, one_machine = "GPU" if use_gpu else "CPU", len(nodes) == 1
     nodes = [node for node in nodes if node.get(device, 0) >= 1 and node.get("CPU", 0) >= 1]
 
     def trials_at_once(threads: int) -> int:
@@ -142,7 +142,7 @@ def share_out(nodes: list[Mapping[str, float]], spec: Spec, most_trials: float) 
     threads = spec.threads or 1
     while spec.threads is None and trials_at_once(threads + 1) == count:
         threads += 1
-    return Slots(count, threads, use_gpu, one_machine=len(nodes) == 1, workers=spec.workers)
+    return Slots(count, threads, use_gpu, one_machine=one_machine, workers=spec.workers)
 
 
 def usable_nodes(marker: Path) -> list[Mapping[str, float]]:
@@ -150,7 +150,7 @@ def usable_nodes(marker: Path) -> list[Mapping[str, float]]:
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+    nodes = [node for node in ray.nodes() if node["Alive"]]
     here = ray.get_runtime_context().get_node_id()
     exists: Any = ray.remote(num_cpus=0)(lambda path: os.path.exists(path))
     for node in nodes:

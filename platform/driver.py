@@ -14,7 +14,7 @@ from platform import results
 from platform.budget import Budget
 from platform.proposing import Proposer
 from platform.racing import falls_behind
-from platform.records import TrialRecord
+from platform.records import TrialRecord, ranked
 from platform.spec import Search
 from platform.workspace import Workspace
 from trainables.data.dataset import ALL_ROWS
@@ -97,6 +97,7 @@ class Driver:
         record, running.done = running.record, report.done
         if report.resolved is not None:  # Until now its worker may have been starting.
             running.started, record.resolved = now, report.resolved
+            record.cut_for_budget = self.budget.seconds if report.is_cut else record.cut_for_budget
         elif not running.is_refit:
             record.wall_seconds += now - running.reported
         running.reported = now
@@ -129,8 +130,9 @@ class Driver:
 
     def close(self, ended_by_itself: bool) -> None:
         """A budget too nearly spent to start a trial counts as spent, so a rerun only blends."""
-        more_to_try = any(record.state == "unfinished" for record in self.records) or (
-            self._proposer and self._proposer.open_spaces(math.inf)
+        more_to_try = self._proposer and (
+            self._proposer.open_spaces(math.inf)
+            or any(r.state == "unfinished" and self.search.holds(r) for r in self.records)
         )
         self.running.clear()
         spent = self.budget.spent
@@ -142,9 +144,7 @@ class Driver:
         return any(record.can_blend for record in self.records)
 
     def ranked(self) -> list[TrialRecord]:
-        """The trials that have a score, best first."""
-        scored = (r for r in self.records if r.can_blend and r.score is not None)
-        return sorted(scored, key=lambda r: (-len(r.folds), -self.metric.sign * (r.score or 0.0)))
+        return ranked(self.records, self.metric.sign)
 
     def _last_fold(self, record: TrialRecord) -> int:
         if record.is_chosen or len(record.folds) >= self.n_screened:
@@ -166,16 +166,13 @@ class Driver:
 
     def _to_resume(self) -> list[TrialRecord]:
         """Failed trials too where nothing else worked: the cause may have been mended since."""
-        names = {(space.name, space.family.name) for space in self.search.spaces}
         working = {record.space for record in self.records if record.can_blend}
         resumed = [
             record
             for record in self.records
-            if (record.space, record.family) in names
-            and (
-                record.state == "unfinished"
-                or (record.state == "failed" and record.space not in working)
-            )
+            if record.state == "unfinished"
+            or (record.state == "failed" and record.space not in working)
+            if self.search.holds(record)
         ]
         for record in resumed:
             record.state, record.error = "unfinished", None
@@ -195,5 +192,7 @@ class Driver:
             listener(record)
 
     def _save_time(self, seconds: float) -> None:
+        if self._proposer is None:
+            return  # Finishing and refitting are outside the budget.
         manifest = self.workspace.manifest
         self.workspace.save_manifest(manifest.model_copy(update={"seconds_spent": seconds}))

@@ -1,22 +1,18 @@
 """Putting the blend's members, with their weights, into a model folder that stands alone."""
 
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
-from ensembling.table import Member
 from platform.pyfunc import write_mlmodel
-from platform.tracking import connect_to, trial_runs
 from platform.workspace import Workspace
 from trainables.data.dataset import read_layout
 from trainables.saved_members import MEMBERS, SavedMember, SavedMembers
 from trainables.units import predicting_units
 
 
-def export_members(workspace: Workspace, folder: Path, members: list[Member]) -> None:
-    """Members that this search did not train have no weights here, and are left out."""
-    runs = trial_runs(workspace, connect_to(workspace))
-    numbers = {run.info.run_id: number for number, run in runs.items()}
-    trials = {one.name: numbers[one.run_id] for one in members if one.run_id in numbers}
+def export_members(workspace: Workspace, folder: Path, trials: Mapping[str, int]) -> None:
+    """`trials` has the number of each member that this search trained, by the member's name."""
     (folder / "weights").mkdir(parents=True)
     saved, copied = {}, dict[str, str]()
     for name, number in trials.items():

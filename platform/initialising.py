@@ -13,13 +13,13 @@ import yaml
 from joblib import cpu_count
 
 from ensembling.errors import InputError, some_of
+from ensembling.metrics.own import metric_name
 from ensembling.storage import write_text
 from ensembling.submission import Layout as SubmissionLayout
 from ensembling.table import Problem
 from platform import starter_spaces
 from platform.mistakes import validated
 from platform.recognising import Found, Hints, recognise
-from platform.spec import metric_name
 from trainables.data.layout import Layout
 from trainables.data.source import open_source
 from trainables.data.spec import DataSpec
@@ -55,8 +55,12 @@ def init(
     hints = Hints([label] if isinstance(label, str) else label, group, fold)
     found = recognise(Path(data).expanduser().resolve(), hints)
     found.metric = metric or found.metric
+    metric_in_use = metric_name(found.metric, Path.cwd())
+    file, _, function = found.metric.rpartition(":")
+    if file.endswith(".py"):  # A spec's paths start from its own folder.
+        found.metric = f"{os.path.relpath(Path(file).expanduser(), spec.parent)}:{function}"
     data_spec = validated(DataSpec, {**found.data, "root": found.root}, "data.")
-    source = open_source(data_spec, metric_name(found.metric, spec.parent))
+    source = open_source(data_spec, metric_in_use)
     layout = source.layout()
     SubmissionLayout.of(source.problem)
 

@@ -1,6 +1,7 @@
 """Making a workspace from a spec's data, or checking that it still fits the one there."""
 
 import hashlib
+import inspect
 import math
 import os
 import shutil
@@ -12,14 +13,16 @@ import numpy as np
 
 from ensembling.errors import InputError
 from ensembling.metrics import METRICS, own
+from ensembling.pool import Pool
 from ensembling.storage import atomically
 from ensembling.submission import Layout as SubmissionLayout
+from ensembling.table import Member
 from platform.assigning import assign_rows
 from platform.space_parsing import check_input_kind
 from platform.spec import Search, Spec
 from platform.workspace import Manifest, Workspace
 from trainables.data.dataset import INPUTS, read_layout, write_index
-from trainables.data.layout import Layout, NeedsMoreChannelsError
+from trainables.data.layout import Layout, TooNarrowError
 from trainables.data.problem_files import write_problem
 from trainables.data.source import Source
 from trainables.digests import digest
@@ -73,9 +76,10 @@ def check_search(search: Search, source: Source, context: Context) -> None:
     """Whatever would otherwise fail only after training: the submission, the metric, a setting."""
     problem = source.problem
     SubmissionLayout.of(problem)
+    outputs = len(problem.task.columns)
+    even = np.full((len(problem.train), outputs), 1 / max(2, outputs), np.float32)
+    Pool(problem, [Member("", even, predict_ms=0)], search.spec.blend).sample("mean")
     if own.code_of(problem.metric):
-        outputs = len(problem.task.columns)
-        even = np.full((len(problem.train), outputs), 1 / max(2, outputs))
         METRICS[problem.metric].score(problem.task, problem.train, even)
     for space in search.spaces:
         try:
@@ -97,7 +101,7 @@ def _describe(spec: Spec, source: Source) -> dict[str, str]:
 
     solution = problem.solution and problem.solution.labels
     described = {
-        "metric": code.name if code else spec.metric,
+        "metric": inspect.getsource(code.load()) if code else spec.metric,
         "training rows": listed(train.ids),
         "labels": (listed(train.labels), problem.task.kind, problem.task.classes),
         "groups": listed(train.groups),
@@ -144,8 +148,8 @@ def _decode(source: Source, layout: Layout, target: Path | None) -> tuple[list[s
                 data = row.tobytes()
                 file.write(data)
                 digests.append(hashlib.sha256(data).hexdigest()[:20])
-    except NeedsMoreChannelsError:
-        return _decode(source, layout.model_copy(update={"shape": (3, *shape[2:])}), target)
+    except TooNarrowError as error:
+        return _decode(source, error.wider, target)
     return digests, layout
 
 

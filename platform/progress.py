@@ -13,7 +13,7 @@ from rich.text import Text
 
 from platform.driver import Driver
 from platform.records import TrialRecord
-from platform.status import choices_of, clock
+from platform.status import choices_of, clock, tally
 from platform.workspace import count_states
 
 _SECONDS_A_FRAME = 0.5
@@ -72,7 +72,7 @@ class Progress:
 
 
 def tally_of(records: list[TrialRecord]) -> str:
-    return ", ".join(f"{n} {state}" for state, n in count_states(records).items() if n)
+    return tally(count_states(records))
 
 
 def _frame(driver: Driver) -> RenderableType:

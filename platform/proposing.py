@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import sys
 from collections import defaultdict
 from contextlib import suppress
 
@@ -29,13 +30,17 @@ class Proposer:
         problem, spec = workspace.problem, search.spec
         self._context = Context(read_layout(workspace.data), problem.task, workspace.pretrained)
         self._trials: dict[str, list[TrialRecord]] = defaultdict(list)
-        families = {space.name: space.family.name for space in search.spaces}
         for record in records:
-            if families.get(record.space) == record.family:  # The user's code may have changed.
+            # One that was cut short for a much smaller budget is worth trying again.
+            is_outgrown = 2 * (record.cut_for_budget or math.inf) <= (spec.budget or sys.maxsize)
+            if search.holds(record) and not (is_outgrown and record.state != "unfinished"):
                 self._trials[record.space].append(record)
         maximise = METRICS[problem.metric].greater_is_better
+        # With the old seed, a resumed search would draw its old points again.
         self._samplers = {
-            space.name: Sampler(space, spec.sampler, maximise, spec.seed, self._trials[space.name])
+            space.name: Sampler(
+                space, spec.sampler, maximise, spec.seed + len(records), self._trials[space.name]
+            )
             for space in search.spaces
         }
 

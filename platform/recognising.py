@@ -91,7 +91,9 @@ def _arrays(entries: Iterable[Path]) -> list[Path]:
 def _from_class_folders(root: Path, folders: list[Path], hints: Hints) -> Found:
     if hints.group or hints.fold:
         raise InputError(f"{root} has no table, so there is no column for --group or --fold.")
-    train, test = _named(folders, r"train(ing)?.*"), _named(folders, r"test(ing)?.*")
+    # `trainers` and `test_tube` may be classes, unless the first holds folders of its own.
+    train = _named([each for each in folders if any(map(Path.is_dir, each.iterdir()))], r"train.*")
+    test = _named(folders, r"test.*" if train else r"test(ing)?")
     classes = [each for each in (train or root).iterdir() if each.is_dir() and each != test]
     if len(classes := [each for each in classes if each.name[0] not in "._"]) < 2:
         inner = f" Try {classes[0]}." if classes else ""
@@ -117,7 +119,14 @@ def _from_arrays(
     found = Found(root, f"an array of shape {open_array(inputs).shape}")
     found.data = {"train": inputs.name, "labels": labels.name, "test": test and test.name}
     frame = label_frame(labels, "label") if is_array(labels) else read_table(labels)
-    _add_columns(found, frame, labels, None, None, [], hints)
+    listed = _named(root.glob("*.[ct]sv"), r"test.*") if test and not is_array(labels) else None
+    test_frame = read_table(listed) if listed else None
+    found.data |= {"test_table": listed.name} if listed else {}
+    ids = [
+        c for c in frame.columns if re.fullmatch(r"(.*[\W_])?id", c, re.I) and frame[c].is_unique
+    ]
+    found.data |= {"id": ids[0]} if ids else {}
+    _add_columns(found, frame, labels, test_frame, None, ids[:1], hints)
     return found
 
 
@@ -251,6 +260,7 @@ def _separator(cells: "pd.Series[str]") -> str | None:
     distinct = cells.unique()
     for separator in "|;, ":
         labels = {label.strip() for cell in distinct for label in cell.split(separator)} - {""}
-        if len(labels) < len(set(distinct) - {""}):
+        # Names such as "apple rot" have fewer words than combinations too, but none stands alone.
+        if len(labels) < len(set(distinct) - {""}) and labels & set(distinct):
             return separator
     return None

@@ -1,5 +1,6 @@
 """What the driver knows of a trial. These records are the truth; Optuna and MLflow follow them."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
@@ -30,6 +31,8 @@ class TrialRecord(BaseModel):
     """The settings as trained, with each `auto` replaced. None until a worker has timed them."""
     unused: list[str] = Field(default_factory=list)
     """Settings that have no effect here, such as the leak beside another activation."""
+    cut_for_budget: float | None = None
+    """The budget, if it made `auto` settings smaller than they would have been."""
     is_default: bool = False
     is_chosen: bool = False
     """The user asked for all its folds."""
@@ -63,3 +66,11 @@ class TrialRecord(BaseModel):
         """As trained, by dotted name."""
         settings = flatten(self.resolved or {})
         return {name: value for name, value in settings.items() if name not in self.unused}
+
+
+def ranked(records: Iterable[TrialRecord], sign: int) -> list[TrialRecord]:
+    """Those with a score, best first. A score on fewer folds comes after any on more."""
+    scored = (record for record in records if record.can_blend and record.score is not None)
+    return sorted(
+        scored, key=lambda r: (r.state != "complete", -len(r.folds), -sign * (r.score or 0.0))
+    )

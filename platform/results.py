@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from ensembling.errors import InputError
 from ensembling.metrics import METRICS
 from ensembling.prediction_files import Part
 from ensembling.table import Scores, Truth
@@ -47,7 +48,9 @@ def predictions(workspace: Workspace, record: TrialRecord, part: Part) -> Scores
 
 def milliseconds_a_row(workspace: Workspace, record: TrialRecord) -> float:
     """What predicting with the trial took one worker, over all its folds and views."""
-    chains = (predicting_units(workspace.units, chain) for chain in record.final_chains())
+    # A refit may have had no rows to predict, and costs what one fold does.
+    timed = [fold.units for fold in record.folds[: 1 if record.refit else None]]
+    chains = (predicting_units(workspace.units, chain) for chain in timed)
     distinct = {unit.key: unit for chain in chains for unit in chain}
     return 1000 * sum(unit.seconds_a_row for unit in distinct.values())
 
@@ -64,5 +67,8 @@ def curves(workspace: Workspace, record: TrialRecord, fold: int) -> dict[str, li
 def _score(workspace: Workspace, truth: Truth, scores: Scores) -> float | None:
     """None where the metric is undefined, as AUC is on a fold with one class."""
     problem = workspace.problem
-    value = METRICS[problem.metric].score(problem.task, truth, scores)
+    try:
+        value = METRICS[problem.metric].score(problem.task, truth, scores)
+    except InputError:  # A user's metric that took all the rows may refuse a fold without a class.
+        return None
     return value if math.isfinite(value) else None

@@ -43,8 +43,7 @@ class Sampler:
     ) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.space = space
-        # With the old seed, a resumed search would draw its old points again.
-        seed = seed_from(seed, space.name, len(records))
+        seed = seed_from(seed, space.name)
         self._random = random.Random(seed)
         self.study = optuna.create_study(
             direction="maximize" if maximise else "minimize", sampler=_sampler(name, seed)
@@ -84,12 +83,13 @@ class Sampler:
             for step, mean in means.items():
                 trial.report(mean, step)
             self.study.tell(trial, value, state)
-        elif self._holds(record):
-            varied = [d for d in self.space.dimensions if d.varies and d.name in record.choices]
+        elif self.space.holds(record):
+            point = self.space.point_of(record)
+            varied = [d for d in self.space.dimensions if d.varies and d.name in point]
             past = optuna.trial.create_trial(
                 state=state,
                 value=value,
-                params={d.name: _encode(d, record.choices[d.name]) for d in varied},
+                params={d.name: _encode(d, point[d.name]) for d in varied},
                 distributions={d.name: _distribution(d) for d in varied},
                 intermediate_values=means,
             )
@@ -126,13 +126,6 @@ class Sampler:
 
     def _key(self, point: Point) -> str:
         return digest(self.space.family.name, self.space.settings(point).model_dump(mode="json"))
-
-    def _holds(self, record: TrialRecord) -> bool:
-        """Whether a trial is a point of the space as it is now. The spec may have changed."""
-        point = self.space.point(lambda d: d.nearest(record.choices.get(d.name)))
-        varied = (d.name for d in self.space.dimensions if d.varies and d.name in point)
-        same = self._key(point) == digest(record.family, record.settings)
-        return same and all(name in record.choices for name in varied)
 
 
 def _sampler(name: SamplerName, seed: int) -> optuna.samplers.BaseSampler:

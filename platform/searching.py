@@ -10,6 +10,7 @@ from typing import Any
 
 from ensembling.errors import InputError
 from ensembling.outputs import BlendResult
+from ensembling.runs import NUMBER_TAG, Shelf, named_runs
 from platform import narration
 from platform.blend_command import print_result
 from platform.blending import blend
@@ -21,7 +22,7 @@ from platform.preparing import prepare
 from platform.progress import Progress, tally_of
 from platform.records import TrialRecord
 from platform.spec import Search, load_search
-from platform.tracking import NUMBER_TAG, LiveMirror, connect_to, open_store
+from platform.tracking import LiveMirror, connect_to, open_store
 from platform.workspace import Workspace
 from trainables.data.source import open_source
 
@@ -65,16 +66,10 @@ def search(
         else:
             progress.say("The search is done. A larger --budget or --trials extends it.")
         progress.say(f"Trials: {tally_of(driver.records) or 'none'}.")
-        open_store(workspace)  # Bringing MLflow up to date is for whoever holds the lock.
         _check_there_are_members(driver, progress)
-        result = blend(folder)
-        if (
-            loaded.spec.refit
-            and not driver.interrupted
-            and _refit(driver, result, address, progress)
-        ):
-            open_store(workspace)
-            result = blend(folder)  # The same weights, as the out-of-fold rows have not changed.
+        result = _blend(driver, folder)
+        if loaded.spec.refit:
+            result = _refit(driver, result, address, progress)
     if not quiet:
         print_result(result)
     narration.next_steps(driver, folder, progress)
@@ -110,6 +105,7 @@ def _load(
 def _check_there_are_members(driver: Driver, progress: Progress) -> None:
     if driver.can_blend():
         return
+    open_store(driver.workspace)  # So that no run is left as RUNNING.
     if driver.interrupted:
         progress.say("No trial is complete yet. The same command goes on from here.")
         raise KeyboardInterrupt
@@ -123,10 +119,9 @@ def _check_there_are_members(driver: Driver, progress: Progress) -> None:
 
 def _to_finish(driver: Driver, choice: str) -> list[TrialRecord]:
     if choice.isdecimal():
-        chosen = driver.ranked()[: int(choice)]
+        begun = [r for r in driver.records if r.is_chosen and r.state == "unfinished"]
+        chosen = [*begun, *driver.ranked()][: int(choice)]
     else:
-        from ensembling.runs import Shelf, named_runs
-
         store, search_id = open_store(driver.workspace), driver.workspace.manifest.id
         runs = named_runs([Shelf(store.client, [store.experiment_id], [search_id])], [choice])
         numbers = {run.data.tags.get(NUMBER_TAG) for _, run in runs}
@@ -136,17 +131,29 @@ def _to_finish(driver: Driver, choice: str) -> list[TrialRecord]:
     return [record for record in chosen if record.state != "complete"]
 
 
-def _refit(driver: Driver, result: BlendResult, address: str | None, progress: Progress) -> bool:
-    """Whether any member needed it."""
-    members = [record for record in driver.records if record.name in result.members]
-    if any(record.state != "complete" for record in members):
-        progress.say("Screened trials are not refitted. Pass --finish as well.")
-        return False
-    if wanted := [record for record in members if not record.refit]:
+def _blend(driver: Driver, folder: Path) -> BlendResult:
+    open_store(driver.workspace)  # Bringing MLflow up to date is for whoever holds the lock.
+    return blend(folder)
+
+
+def _refit(
+    driver: Driver, result: BlendResult, address: str | None, progress: Progress
+) -> BlendResult:
+    """Refitted members predict sooner, so under a time limit the next blend may take others."""
+    tried: list[TrialRecord] = []
+    while not driver.interrupted:
+        wanted = [r for r in driver.records if r.name in result.members and not r.refit]
+        if any(record.state != "complete" for record in wanted):
+            progress.say("Screened trials are not refitted. Pass --finish as well.")
+            break
+        if not (wanted := [record for record in wanted if record not in tried]):
+            break
         progress.say(f"Refitting {len(wanted)} of the blend's members on all rows")
+        tried += wanted
         driver.only(wanted)
         _train(driver, address, progress)
-    return bool(wanted)
+        result = _blend(driver, result.out)
+    return result
 
 
 def _train(driver: Driver, address: str | None, progress: Progress) -> None:

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 from platform.mistakes import validated
+from platform.records import TrialRecord
 from platform.trees import flatten, nest
 from trainables.families.base import Family
 
@@ -84,6 +85,17 @@ class Space:
 
     def settings(self, point: Point) -> Any:
         return validated(self.family.settings, nest(point), f"families.{self.name}.")
+
+    def holds(self, record: TrialRecord) -> bool:
+        """Whether a trial is a point of the space as it is now. The spec may have changed."""
+        if (record.space, record.family) != (self.name, self.family.name):
+            return False
+        point = self.point_of(record)
+        return bool(self.settings(point).model_dump(mode="json") == record.settings)
+
+    def point_of(self, record: TrialRecord) -> Point:
+        asked = flatten(record.settings)
+        return self.point(lambda dimension: dimension.nearest(asked.get(dimension.name)))
 
     def landmarks(self) -> Iterator[Any]:
         """Settings that between them have every choice, and both ends of every range."""

@@ -10,8 +10,9 @@ from pydantic import BeforeValidator, Field, field_validator
 from ensembling.errors import InputError, look_up
 from ensembling.metrics import METRICS, own
 from ensembling.options import BlendOptions
-from ensembling.user_code import Code, is_reference
+from ensembling.user_code import is_reference
 from platform.mistakes import validated
+from platform.records import TrialRecord
 from platform.space import Space
 from platform.space_parsing import parse_space
 from platform.spec_files import find_spec, read_tree, with_overrides
@@ -82,11 +83,6 @@ class Spec(Settings):
         return name
 
 
-def metric_name(asked: str, folder: Path) -> str:
-    """The name in `METRICS`. The user's own metric is loaded and entered there."""
-    return own.register(Code.read(asked, folder)) if is_reference(asked) else asked
-
-
 class Search:
     """A checked spec with its parsed spaces. Relative paths start from the spec's folder."""
 
@@ -106,7 +102,10 @@ class Search:
         if data.root is not None or (data.train is not None and data.simulate is None):
             root = (folder / (data.root or Path()).expanduser()).resolve()
             spec = spec.model_copy(update={"data": data.model_copy(update={"root": root})})
-        self.spec = spec.model_copy(update={"metric": metric_name(spec.metric, folder)})
+        self.spec = spec.model_copy(update={"metric": own.metric_name(spec.metric, folder)})
+
+    def holds(self, record: TrialRecord) -> bool:
+        return any(space.holds(record) for space in self.spaces)
 
     @property
     def most_trials(self) -> float:

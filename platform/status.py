@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import Timeout
 
 from ensembling.figures import decimals_for
-from platform.records import TrialRecord
+from platform.records import TrialRecord, ranked
 from platform.workspace import Workspace, count_states
 
 _MOST_SHOWN = 5
@@ -61,9 +61,6 @@ def status(out: str | Path) -> Status:
     seconds, records = workspace.manifest.seconds_spent, workspace.trials()
     problem = json.loads((workspace.data / "problem.json").read_bytes())
     sign = 1 if problem["greater_is_better"] else -1
-    scored = [record for record in records if record.can_blend and record.score is not None]
-    # A score on some of the folds does not compare with one on all of them.
-    scored.sort(key=lambda record: (record.state != "complete", -sign * (record.score or 0.0)))
     return Status(
         out=out,
         is_live=is_live,
@@ -71,7 +68,7 @@ def status(out: str | Path) -> Status:
         metric=problem["metric"],
         seconds_spent=seconds,
         trials=count_states(records),
-        best=scored[:_MOST_SHOWN],
+        best=ranked(records, sign)[:_MOST_SHOWN],
         failures=[
             Failure(record.name, record.error or "", workspace.error_log(record))
             for record in records
@@ -89,6 +86,10 @@ def clock(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours}:{minutes:02d}:{seconds:02d}" if hours else f"{minutes}:{seconds:02d}"
+
+
+def tally(counts: dict[str, int]) -> str:
+    return ", ".join(f"{n:,} {state}" for state, n in counts.items() if n)
 
 
 def choices_of(record: TrialRecord) -> str:
@@ -138,7 +139,7 @@ def _lines(status: Status) -> Iterator[str]:
         yield f"{status.out}: running, and still preparing the data"
         return
     yield f"{status.out}: {'running' if status.is_live else 'not running'}"
-    counts = ", ".join(f"{n:,} {state}" for state, n in status.trials.items() if n)
+    counts = tally(status.trials)
     yield f"Time    {clock(status.seconds_spent)}"
     yield f"Trials  {counts or 'none yet'}"
     yield f"Disk    {_size(status.disk_bytes)}"

@@ -13,7 +13,15 @@ from typing import TYPE_CHECKING
 from filelock import Timeout
 
 from ensembling.prediction_files import PARTS, ids_of, write_predictions
-from ensembling.runs import FAMILY_TAG, KIND_TAG, SEARCH_TAG, STATE_TAG
+from ensembling.runs import (
+    FAMILY_TAG,
+    FOLDS_TAG,
+    KIND_TAG,
+    NUMBER_TAG,
+    SEARCH_TAG,
+    STATE_TAG,
+    Shelf,
+)
 from platform import results
 from platform.mlflow_store import Store, connect
 from platform.records import TrialRecord
@@ -22,8 +30,6 @@ from platform.workspace import Workspace
 if TYPE_CHECKING:
     from mlflow.entities import Run
 
-NUMBER_TAG = "unshaken.trial"
-FOLDS_TAG = "unshaken.folds"
 _REFIT_TAG = "unshaken.refit"
 _STATUS = {
     "complete": "FINISHED",
@@ -48,16 +54,9 @@ def connect_to(workspace: Workspace) -> Store:
 
 def trial_runs(workspace: Workspace, store: Store) -> dict[int, "Run"]:
     """By trial number. Runs deleted in the UI count too, so they are not made again."""
-    from mlflow.entities import ViewType
-
     mine = f"tags.`{SEARCH_TAG}` = '{workspace.manifest.id}' and tags.`{KIND_TAG}` = 'trial'"
-    runs: dict[int, Run] = {}
-    token = None
-    while True:
-        page = store.client.search_runs([store.experiment_id], mine, ViewType.ALL, page_token=token)
-        runs |= {int(run.data.tags[NUMBER_TAG]): run for run in page}
-        if not (token := page.token):
-            return runs
+    runs = Shelf(store.client, [store.experiment_id]).runs(mine, deleted_too=True)
+    return {int(run.data.tags[NUMBER_TAG]): run for run in runs}
 
 
 @dataclass

@@ -54,7 +54,6 @@ class Workspace:
         self.units = self.root / "units"
         self.pretrained = self.root / "pretrained"
         self.logs = self.root / "logs"
-        self.model = self.root / "model"
         self.trial_folder = self.root / "trials"
         self.lock = FileLock(self.root / _LOCK)
         """Held by whoever writes trials, or their runs in MLflow."""

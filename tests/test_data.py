@@ -194,6 +194,16 @@ def test_one_colour_image_among_grey_ones_keeps_its_colour(root, tmp_path, monke
     assert dataset(spec(root), tmp_path / "mixed").inputs[50, :, 0, 0].tolist() == [255, 0, 0]
 
 
+@pytest.mark.parametrize("brightest", [0, 50])
+def test_twelve_bits_in_a_file_of_sixteen_keep_their_shades(root, tmp_path, monkeypatch, brightest):
+    monkeypatch.setattr(decoding, "_INSPECTED", 2)
+    ramp = np.arange(256).reshape(16, 16)
+    for row, file in enumerate(sorted((root / "files").iterdir())):
+        shades = ramp * 4095 // 255 if row == brightest else ramp + row
+        Image.fromarray(shades.astype(np.uint16)).save(file)
+    assert np.array_equal(dataset(spec(root), tmp_path / "out").inputs[brightest, 0], ramp)
+
+
 def test_decoding_in_processes_keeps_the_order(images, monkeypatch):
     files, layout = sorted((images / "files").iterdir()), Layout(kind="image", shape=(3, 16, 16))
     monkeypatch.setattr(decoding, "_WORTH_PROCESSES", 0)
@@ -235,6 +245,11 @@ def test_an_image_decodes_the_same_however_it_was_saved(tmp_path, save, channels
     picture = Image.fromarray(np.linspace(0, 255, 12 * 16).astype(np.uint8).reshape(12, 16))
     picture.save(tmp_path / "clean.png")
     save(picture, tmp_path / "other.png")
-    layout = Layout(kind="image", shape=(channels, 16, 16))
+    layout = Layout(kind="image", shape=(channels, 16, 16), deep_white=65535)
     clean, other = decoding.decode([tmp_path / "clean.png", tmp_path / "other.png"], layout)
     assert np.array_equal(clean, other)
+
+
+def test_blend_options_that_do_not_suit_the_metric_are_refused_before_the_search(images, tmp_path):
+    with pytest.raises(InputError, match="Ranks keep only the order"):
+        prepared(spec(images, blend={"inputs": "ranks"}), tmp_path / "out")

@@ -33,7 +33,7 @@ CONDITIONAL = {
 
 def sample(space, name, count, records=(), score=lambda point: point.get("augment.strength", 0)):
     records = list(records)
-    sampler = Sampler(space, name, True, 0, records)
+    sampler = Sampler(space, name, True, len(records), records)
     while count and (asked := sampler.ask(len(records))):
         point, is_default = asked
         value, is_pruned = score(point), len(records) % 4 == 3
@@ -147,6 +147,24 @@ def test_a_spent_budget_still_gives_one_short_trial_and_a_larger_one_extends(ima
     assert not prepared(spec(images, families, budget="0.001s"), tmp_path / "out").has_work()
     longer = prepared(spec(images, families, budget="10h"), tmp_path / "out")
     assert longer.next_job(slots=1, threads=1)[1].allowance.first_stage > 1000
+    assert longer.records[1].settings == only.settings  # The default again, with time to learn.
+
+
+def test_a_large_grid_leaves_each_trial_as_much_time_as_a_range_does():
+    budget = Budget(600, spent_before=0, started=time.monotonic())
+    assert budget.allowance(108, folds=5).first_stage == budget.allowance(np.inf, 5).first_stage
+
+
+def test_a_mended_space_starts_afresh_instead_of_retrying_its_failures(images, tmp_path):
+    space = quick("plain_cnn", leak={"range": [0, 0.3]})
+    families = {
+        "plain_cnn": quick("plain_cnn"),
+        "other": space | {"family": "plain_cnn", "learning_rate": 1e30},
+    }
+    assert len(search_here(spec(images, families, trials=50), tmp_path / "out").records) == 5
+    families["other"]["learning_rate"] = 1e-3
+    records = search_here(spec(images, families, trials=6), tmp_path / "out").records
+    assert [record.state for record in records[1:]] == ["failed"] * 4 + ["complete"]
 
 
 def test_only_a_trial_that_is_nearly_done_runs_past_the_budget():

@@ -87,6 +87,11 @@ def test_kaggles_usual_layout_with_bare_ids_saved_by_a_spreadsheet(images, tmp_p
         ({"a": np.arange(60) % 2, "b": np.arange(60) // 30}, "multilabel", "auc"),
         ({"tags": ["sun", "sun sea", "sea", "sea sand", "sun sand", ""] * 10}, "multilabel", "f1"),
         ({"breed": ["great dane", "great tit", "sea cow"] * 20}, "multiclass", "accuracy"),
+        (
+            {"leaf": [f"{a} {b}" for a in "xyz" for b in ("ok", "rot")] * 10},
+            "multiclass",
+            "accuracy",
+        ),
     ],
 )
 def test_the_task_follows_from_the_labels(root, tmp_path, columns, kind, metric):
@@ -120,6 +125,26 @@ def test_class_folders(images, tmp_path, inside):
     assert "no test set" in said
 
 
+def test_a_class_may_be_named_like_a_split(images, tmp_path):
+    for row, name in enumerate(["beaker", "test_tube", "train"] * 4):
+        (tmp_path / "data" / name).mkdir(parents=True, exist_ok=True)
+        shutil.copy(images / "files" / f"{row:03d}.png", tmp_path / "data" / name)
+    assert start(tmp_path / "data", tmp_path)[0].task.classes == ("beaker", "test_tube", "train")
+
+
+def test_listed_labels_are_submitted_with_their_own_separator(root, tmp_path):
+    from ensembling.submission import Layout as Submission
+
+    with_columns(
+        root, {"labels": ["No Finding", "Mass", "Mass|Cyst", "Cyst", "Cyst|No Finding"] * 12}
+    )
+    pd.read_csv(root / "test.csv").assign(labels="Mass").to_csv(
+        root / "sample_submission.csv", index=False
+    )
+    frame = Submission.of(start(root, tmp_path)[0]).frame(np.array(["a"]), np.array([[0.0, 1, 1]]))
+    assert frame.labels[0] == "Mass|No Finding"
+
+
 @pytest.mark.parametrize("form", ["npy", "npz", "floats, channels first, one-hot"])
 def test_arrays_of_images(images, tmp_path, form):
     pixels = np.stack([np.asarray(Image.open(file)) for file in sorted(images.glob("files/*"))])
@@ -144,11 +169,14 @@ def test_arrays_of_images(images, tmp_path, form):
 def test_an_array_of_signals_with_a_table_of_labels(tmp_path):
     (root := tmp_path / "data").mkdir()
     np.save(root / "train.npy", np.random.default_rng(0).normal(size=(30, 4, 100)))
-    pd.DataFrame({"subject": np.arange(30) // 5, "state": [0, 1] * 15}).to_csv(
-        root / "train.csv", index=False
-    )
+    np.save(root / "test.npy", np.ones((2, 4, 100)))
+    pd.DataFrame({"row_id": ["t7", "t9"]}).to_csv(root / "test.csv", index=False)
+    pd.DataFrame(
+        {"row_id": np.arange(30) + 100, "subject": np.arange(30) // 5, "state": [0, 1] * 15}
+    ).to_csv(root / "train.csv", index=False)
     problem, data, said = start(root, tmp_path)
     assert (problem.task.kind, data["group"]) == ("binary", "subject")
+    assert (problem.train.ids[0], list(problem.test_ids)) == ("100", ["t7", "t9"])
     assert "4 x 100 samples" in said
 
 

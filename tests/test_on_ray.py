@@ -158,7 +158,7 @@ def test_every_family_trains_on_two_workers_and_a_pruned_trial_frees_them(signal
         )
         assert right.mean() > 0.8, record.name
     # Each worker predicted a share of the rows, and only the leader's weights were saved.
-    scores = unshaken.load(workspace.model).scores(
+    scores = unshaken.load(workspace.root).scores(
         [signals / file for file in workspace.problem.test_ids]
     )
     submitted = np.loadtxt(

@@ -19,8 +19,8 @@ LINEAR = """
 from torch import nn
 from sizes import HIDDEN
 
-def build(shape, outputs, hidden=HIDDEN, dropout=0.5):
-    layers = nn.Flatten(), nn.LazyLinear(hidden), nn.Dropout(dropout), nn.Linear(hidden, outputs)
+def build(shape, outputs, hidden=HIDDEN, dropout=0.5, flatten=nn.Flatten):
+    layers = flatten(), nn.LazyLinear(hidden), nn.Dropout(dropout), nn.Linear(hidden, outputs)
     return nn.Sequential(*layers)
 """
 
@@ -119,3 +119,19 @@ def test_a_mistake_in_a_metric_is_told_before_training(project, images, tmp_path
     )
     with pytest.raises(InputError, match=words):
         prepared(spec(images, metric="mine.py:f"), tmp_path / "out")
+
+
+def test_a_metric_may_refuse_a_fold_and_its_file_may_change_round_it(project, images, tmp_path):
+    source = """
+import unshaken
+@unshaken.metric(greater_is_better=True, takes="classes")
+def whole(labels, guesses):
+    assert len(labels) > 20
+    return (labels == guesses).mean()
+"""
+    (project / "mine.py").write_text(source)
+    tree = spec(images, metric="mine.py:whole")
+    (record,) = search_here(tree, tmp_path / "out").records
+    assert (record.folds[0].score, record.score > 0) == (None, True)
+    (project / "mine.py").write_text(f"# A comment.{source}")
+    assert prepared(tree, tmp_path / "out").records == [record]

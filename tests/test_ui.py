@@ -30,9 +30,7 @@ def blend(out, **options):
     """The result, and the outcome behind it."""
     with mock.patch.object(blending.BlendResult, "of", wraps=blending.BlendResult.of) as spy:
         result = unshaken.blend(out, draws=20, **options)
-    outcome, workspace = spy.call_args.args[0], Workspace(out)
-    board.publish(connect_to(workspace), workspace, outcome)
-    return result, outcome
+    return result, spy.call_args.args[0]
 
 
 def runs_of(out):

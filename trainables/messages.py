@@ -29,6 +29,8 @@ class Report(BaseModel):
     """How much of the job is done, from 0 to 1."""
     resolved: dict[str, Any] | None = None
     """Sent once, before any training."""
+    is_cut: bool = False
+    """Sent with `resolved`: whether more time would have changed it."""
     fold: int = 0
     fold_units: list[str] | None = None
     """Sent as `fold` ends: the keys of its stages."""

@@ -13,7 +13,7 @@ from trainables import team
 from trainables.data.dataset import Dataset, Fold
 from trainables.digests import code_version, digest
 from trainables.families import family_named
-from trainables.families.base import Context, Stage
+from trainables.families.base import Allowance, Context, Stage
 from trainables.loop import DivergedError
 from trainables.messages import Job, Report
 from trainables.units import Unit
@@ -65,8 +65,11 @@ def run_trial(job: Job) -> Generator[Report, None, None]:
     family = family_named(job.family, job.code)
     context = Context(dataset.layout, dataset.problem.task, job.pretrained)
     asked = family.settings.model_validate(job.settings)
-    settings = family.resolve(asked, context, dataset.sizes, job.allowance, job.units / "timings")
-    yield Report(resolved=settings.model_dump(mode="json"))
+    settings, unhurried = (
+        family.resolve(asked, context, dataset.sizes, allowance, job.units / "timings")
+        for allowance in (job.allowance, Allowance())
+    )
+    yield Report(resolved=settings.model_dump(mode="json"), is_cut=settings != unhurried)
 
     stages = family.stages(settings, context)
     spent, total = (

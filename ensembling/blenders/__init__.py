@@ -6,10 +6,10 @@ from ensembling.blenders import cma_es, greedy, mean, mimic, neural, polynomial,
 from ensembling.blenders.base import Blender
 
 BLENDERS: Mapping[str, Blender] = {
-    "mean": Blender(mean.fit_mean),
-    "greedy": Blender(greedy.fit_greedy),
+    "mean": Blender(mean.fit_mean, shortlist=None),
+    "greedy": Blender(greedy.fit_greedy, shortlist=None),
     "weights": Blender(stackers.fit_weights, prefers="logits"),
-    "bagged_greedy": Blender(greedy.fit_bagged_greedy),
+    "bagged_greedy": Blender(greedy.fit_bagged_greedy, shortlist=None),
     "scipy": Blender(simplex.fit_nelder_mead),
     "cma_es": Blender(cma_es.fit_cma_es, prefers="logits"),
     "mimic": Blender(mimic.fit_mimic, prefers="logits"),

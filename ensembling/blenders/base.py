@@ -26,6 +26,8 @@ class Sample:
     """(members, rows, columns), on `scale`."""
     scale: Scale
     options: "BlendOptions"
+    time_shares: Floats | None = None
+    """Each member's share of the time allowed for predicting, where there is a limit."""
 
     @property
     def n_members(self) -> int:
@@ -50,7 +52,8 @@ class Sample:
     def members(self, positions: Sequence[int]) -> "Sample":
         if list(positions) == list(range(self.n_members)):
             return self
-        return replace(self, stack=self.stack[list(positions)])
+        shares = None if self.time_shares is None else self.time_shares[list(positions)]
+        return replace(self, stack=self.stack[list(positions)], time_shares=shares)
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,8 @@ class Blender:
     """Its scale for probabilities under `inputs: auto`, except that AUC always takes logits."""
     max_members: int | None = None
     """Its own cap, where its cost grows quickly, when the user sets none."""
+    shortlist: int | None = 200
+    """Of more members than this it sees only the best, as its cost grows faster than they do."""
 
 
 def weighted_sum(weights: Floats, stack: Floats) -> Floats:

@@ -26,15 +26,23 @@ def fit_bagged_greedy(sample: Sample) -> Formula:
     return Formula(weights)
 
 
-def best_members(sample: Sample, limit: int) -> list[int]:
-    """At most `limit` members that work well together."""
+def best_members(sample: Sample, limit: int | None) -> list[int]:
+    """At most `limit` members that work well together, within the time allowed for predicting."""
     objective = Objective(sample, averages_only=True)
-    picks, _ = greedy_path(objective, max(sample.options.steps, 2 * limit), limit)
+    picks, _ = greedy_path(
+        objective, max(sample.options.steps, 2 * (limit or 0)), limit, sample.time_shares
+    )
     return sorted(set(picks))
 
 
+def best_alone(sample: Sample, count: int) -> list[int]:
+    objective = Objective(sample, averages_only=True)
+    losses = objective.of_additions(np.zeros_like(objective.stack[0]), 0)
+    return sorted(np.argsort(losses, kind="stable")[:count].tolist())
+
+
 def greedy_path(
-    objective: Objective, n_steps: int, limit: int | None = None
+    objective: Objective, n_steps: int, limit: int | None = None, time_shares: Floats | None = None
 ) -> tuple[list[int], list[float]]:
     """The member added at each step and the loss after it. It ends rather than pass `limit`."""
     total = np.zeros_like(objective.stack[0])
@@ -43,7 +51,11 @@ def greedy_path(
     alone = objective.of_additions(total, 0)
     for step in range(n_steps):
         found = objective.of_additions(total, step) if step else alone
-        pick = int(np.lexsort((alone, found))[0])  # A tie goes to the better member.
+        too_slow = np.zeros(len(found), bool)
+        if time_shares is not None:
+            too_slow = time_shares + time_shares[list(set(picks))].sum() > 1
+            too_slow[picks] = False
+        pick = int(np.lexsort((alone, found, too_slow))[0])  # A tie goes to the better member.
         if len({*picks, pick}) > (limit or n_steps):
             break
         total += objective.stack[pick]

@@ -2,7 +2,9 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
@@ -11,7 +13,7 @@ from ensembling.errors import InputError, look_up
 from ensembling.metrics import METRICS
 from ensembling.metrics.base import Answers, Counts, Floats, Metric, Tally
 from ensembling.table import Task, TaskKind, Truth
-from ensembling.user_code import Code, describe
+from ensembling.user_code import Code, describe, is_reference
 
 F = TypeVar("F", bound=Callable[..., Any])
 Takes = Literal["probabilities", "classes", "values"]
@@ -65,7 +67,11 @@ class _Calls:
 
     def resampled(self, counts: Counts) -> Floats:
         rows = np.arange(len(counts))
-        return np.array([self._call(np.repeat(rows, draw)) for draw in counts.T])
+        scores = np.full(counts.shape[1], np.nan)
+        for at, draw in enumerate(counts.T):
+            with suppress(InputError):  # A draw may lack a class, and then has no score.
+                scores[at] = self._call(np.repeat(rows, draw))
+        return scores
 
     def _call(self, rows: Any) -> float:
         weights = {} if self.truth.weights is None else {"weights": self.truth.weights[rows]}
@@ -85,6 +91,11 @@ def register(code: Code) -> str:
     return code.function
 
 
+def metric_name(asked: str, folder: Path) -> str:
+    """The name in `METRICS`. A reference to the user's own metric is loaded and entered there."""
+    return register(Code.read(asked, folder)) if is_reference(asked) else asked
+
+
 def code_of(name: str) -> Code | None:
-    found = METRICS[name]
+    found = METRICS.get(name)
     return found.code if isinstance(found, OwnMetric) else None

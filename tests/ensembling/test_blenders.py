@@ -171,6 +171,14 @@ def test_the_mimic_removes_whole_groups_that_score_like_the_public_board():
         assert score == pytest.approx(0.84, abs=0.005)
 
 
+def test_of_many_members_the_costly_methods_see_only_the_best(monkeypatch):
+    monkeypatch.setitem(BLENDERS, "linear", replace(BLENDERS["linear"], shortlist=3))
+    problem, members = competition("auc", n_members=8)
+    scores = [METRICS["auc"].score(problem.task, problem.train, one.oof) for one in members]
+    rule = fit_rule("linear", Pool(problem, members, BlendOptions()).sample("linear"))
+    assert set(rule.members) == set(np.argsort(scores)[-3:])
+
+
 def test_the_temperature_undoes_overconfidence():
     problem, (member, *_) = competition("log_loss", n_rows=3000)
     sharp = replace(member, oof=member.oof**2 / (member.oof**2).sum(axis=1, keepdims=True))

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ensembling.errors import InputError
 from trainables.data import images, signals
 from trainables.data.arrays import ArrayRow, Item
-from trainables.data.layout import Layout, NeedsMoreChannelsError
+from trainables.data.layout import Layout, TooNarrowError
 
 if TYPE_CHECKING:
     from trainables.data.spec import DataSpec
@@ -57,7 +57,7 @@ def layout_of(items: Sequence[Item], spec: "DataSpec") -> Layout:
 
 
 def decode(items: Sequence[Item], layout: Layout, lossless: bool = False) -> Iterator[NDArray[Any]]:
-    """The rows in order. `lossless` raises `NeedsMoreChannelsError` rather than drop colour.
+    """The rows in order. `lossless` raises `TooNarrowError` rather than lose anything.
 
     Paths must be absolute, since other processes may read them.
     """
@@ -91,7 +91,7 @@ def _attempt(read: Callable[[Item], T], items: Sequence[Item]) -> list[T | str]:
     for item in items:
         try:
             results.append(read(item))
-        except NeedsMoreChannelsError:
+        except TooNarrowError:
             raise
         except Exception as error:  # Decoders raise almost anything on a damaged file.
             results.append(f"  {item}: {str(error).replace(f' {str(item)!r}', '')}")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from trainables.data.arrays import ArrayRow, Item
-from trainables.data.layout import Layout, NeedsMoreChannelsError
+from trainables.data.layout import Layout, TooNarrowError
 
 if TYPE_CHECKING:
     from trainables.data.spec import DataSpec
@@ -26,14 +26,16 @@ class Facts(NamedTuple):
     side: int
     """The longer one."""
     array_peak: float
+    deep_white: int
 
 
 def inspect(item: Item) -> Facts:
     """Grey pictures are often saved as colour, so the pixels decide and not the header."""
     peak = float(item.load().max()) if isinstance(item, ArrayRow) else 0.0
     with _open(item, white=1 if peak <= 1 else 255) as opened:
-        side = max(opened.size)
-        return Facts(3 if _has_colour(_pixels(opened, _LARGEST_DEFAULT_SIDE)) else 1, side, peak)
+        side, deep_white = max(opened.size), _deep_white(opened)
+        has_colour = _has_colour(_pixels(opened, _LARGEST_DEFAULT_SIDE, deep_white))
+    return Facts(3 if has_colour else 1, side, peak, deep_white)
 
 
 def layout(samples: Sequence[Facts], spec: "DataSpec") -> Layout:
@@ -41,15 +43,23 @@ def layout(samples: Sequence[Facts], spec: "DataSpec") -> Layout:
     side = spec.size or min(_LARGEST_DEFAULT_SIDE, 4 * math.ceil(max(median, 8) / 4))
     channels = max(facts.channels for facts in samples)
     white = 1 if 0 < max(facts.array_peak for facts in samples) <= 1 else 255
-    return Layout(kind="image", shape=(channels, side, side), fit=spec.fit, array_white=white)
+    return Layout(
+        kind="image",
+        shape=(channels, side, side),
+        fit=spec.fit,
+        array_white=white,
+        deep_white=max(facts.deep_white for facts in samples),
+    )
 
 
 def decode(item: Item, layout: Layout, lossless: bool) -> NDArray[Any]:
     channels, side, _ = layout.shape
     with _open(item, layout.array_white) as opened:
-        image = _pixels(opened, side)
+        if lossless and (needed := _deep_white(opened)) > layout.deep_white:
+            raise TooNarrowError(layout.model_copy(update={"deep_white": needed}))
+        image = _pixels(opened, side, layout.deep_white)
     if channels == 1 and lossless and _has_colour(image):
-        raise NeedsMoreChannelsError
+        raise TooNarrowError(layout.model_copy(update={"shape": (3, side, side)}))
     image = image.convert("L" if channels == 1 else "RGB")
     if layout.fit == "stretch":
         width = height = side
@@ -80,11 +90,11 @@ def _from_array(values: NDArray[Any], white: float) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
 
 
-def _pixels(opened: Image.Image, side: int) -> Image.Image:
+def _pixels(opened: Image.Image, side: int, deep_white: int) -> Image.Image:
     """Upright, in mode L or RGB."""
     opened.draft(None, (2 * side, 2 * side))  # A large JPEG can decode at a part of its size.
     ImageOps.exif_transpose(opened, in_place=True)
-    image = _eight_bit(opened)
+    image = _eight_bit(opened, deep_white)
     return image.convert("L" if Image.getmodebase(image.mode) == "L" else "RGB")
 
 
@@ -95,13 +105,20 @@ def _has_colour(image: Image.Image) -> bool:
     return not red == green == blue
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
+def _deep_white(image: Image.Image) -> int:
+    """The largest value of the fewest bits that hold an image of 16."""
+    peak = int(np.asarray(image).max()) if image.mode.startswith("I") else 0
+    return int(2 ** min(16, max(8, peak.bit_length())) - 1)
+
+
+def _eight_bit(image: Image.Image, deep_white: int) -> Image.Image:
     """Pillow's own conversion clips deep images, and shows what lies under transparent pixels."""
     if image.mode.startswith("I") or image.mode == "F":
         white, values = 1 if image.mode == "F" else 65535, np.asarray(image)
         if not 0 <= values.min() <= values.max() <= white:
             raise ValueError(f"its values are outside 0 to {white}; save it with 8 or 16 bits")
-        return Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
+        scaled = values * (255 / min(white, deep_white))
+        return Image.fromarray(np.rint(scaled.clip(0, 255)).astype(np.uint8))
     if image.has_transparency_data:
         return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image

@@ -32,6 +32,8 @@ class Layout(BaseModel):
     fit: Literal["pad", "stretch"] = "stretch"
     array_white: float = 255
     """The value of white, where images come as an array."""
+    deep_white: int = 255
+    """In files of 16 bits, of which many instruments use only 10 or 12."""
     sample_rate: float | None = None
     is_audio: bool = False
     file_column: str | None = "file"
@@ -47,5 +49,9 @@ class Layout(BaseModel):
         return sum(column.width for column in self.columns)
 
 
-class NeedsMoreChannelsError(Exception):
-    """A layout guessed from some of the files would lose the colour of another."""
+class TooNarrowError(Exception):
+    """A layout guessed from some files would lose another's colour or its brightest values."""
+
+    def __init__(self, wider: Layout) -> None:
+        super().__init__(wider)
+        self.wider = wider

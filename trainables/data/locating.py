@@ -46,7 +46,8 @@ def locate(names: "pd.Series[str]", folder: Path, table: Path) -> list[Path]:
         if len(found) > 1:
             raise InputError(
                 f"{table}, line {line}: {names[line]!r} could be {some_of(found)}. Write the "
-                "whole path, or name the folder in data.train_files and data.test_files."
+                "whole path, or name the folder: data.train_files and data.test_files in a spec, "
+                "--files for predict."
             )
     return [found[0] for found in matches.values()]
 

@@ -59,6 +59,7 @@ class _Reader:
         train = self.labelled(train_path, spec.train_files, self.path("labels"))
         kind = "multilabel" if spec.label_separator else spec.task
         task, labels = encode_labels(*self.labels(train.frame, train.path), metric, kind)
+        task = replace(task, separator=spec.label_separator or task.separator)
         self.check_features(train)
         extra = self.labelled(self.extra_path, spec.extra_files) if self.extra_path else None
         groups, extra_groups = self.groups(train, extra)
@@ -158,7 +159,9 @@ class _Reader:
             return problem, None
         spec, sample_path = self.spec, self.path("sample_submission", *SAMPLE_NAMES)
         sample = read_table(sample_path) if sample_path else None
-        if is_array(path):  # Its rows have no names, so they take the sample's in order.
+        if is_array(path) and (table := self.path("test_table")):
+            test = list_array(path, spec.id, table, "")
+        elif is_array(path):  # Its rows have no names, so they take the sample's in order.
             test = list_array(path, None if sample is None else sample.columns[0], sample_path, "")
         elif not path.is_dir():
             test = list_table(

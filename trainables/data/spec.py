@@ -33,6 +33,9 @@ class DataSpec(Settings):
         description="A table, a folder or an array. "
         "By default `test.csv`, else `test/`; `null` for none.",
     )
+    test_table: Path | None = Field(
+        None, description="For an array in `test`: a table of ids and features with a row for each."
+    )
     sample_submission: Path | None = Field(
         None, description="Gives the submission's columns and order. Found by its usual names."
     )

@@ -1,6 +1,7 @@
 """A family made from the user's own function, whose keyword arguments are its settings."""
 
 import inspect
+import json
 import typing
 from typing import Any, ClassVar
 
@@ -39,6 +40,8 @@ class Own(ImageFamily[ImageSettings]):
                 f"{code.function} must take `shape` and `outputs`, and then settings that all have "
                 f"defaults: def {code.function}(shape, outputs, width=32)."
             )
+        # A default such as `nn.ReLU` cannot be written in a spec, so it is left as it is.
+        self.own = [p for p in self.own if _is_json(p.default)]
         # A name that every family has, such as `dropout`, is passed on, with the user's default.
         fields: dict[str, Any] = {p.name: (self._type(p), p.default) for p in self.own}
         self.settings = create_model(code.function, __base__=ImageSettings, **fields)
@@ -77,3 +80,11 @@ class Own(ImageFamily[ImageSettings]):
         default = parameter.default
         guessed = type(default) if isinstance(default, bool | int | float | str) else Any
         return typing.get_type_hints(self.build).get(parameter.name, guessed)
+
+
+def _is_json(value: object) -> bool:
+    try:
+        json.dumps(value)
+    except TypeError:
+        return False
+    return True
