@@ -21,6 +21,7 @@ from platform.workspace import Workspace
 from tests.samples import oof_of, quick, search_here, spec, unit_times
 from trainables.families import FAMILIES
 
+EXAMPLE = Path(__file__).parent.parent / "examples" / "own_model"
 PATIENCE = 600
 STARTED = []
 
@@ -190,7 +191,12 @@ with ray_session(None, pathlib.Path({str(folder / "ray.log")!r})):
 
 
 def test_a_running_cluster_another_store_and_a_trainer_of_one(images, tmp_path, monkeypatch):
-    tree, store = spec(images, trainer=True, threads=1), f"sqlite:///{tmp_path}/elsewhere.db"
+    """With the user's own network, whose file the cluster's workers cannot import."""
+    families = {
+        "mine": {"family": f"{EXAMPLE}/model.py:build", "epochs": 2, "precision": "float32"}
+    }
+    tree = spec(images, families, trainer=True, threads=1)
+    store = f"sqlite:///{tmp_path}/elsewhere.db"
     monkeypatch.chdir(tmp_path)
     with running_cluster(tmp_path, "a" * 64) as address:
         command = Command(

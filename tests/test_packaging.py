@@ -2,12 +2,14 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
 import venv
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import yaml
 
@@ -44,16 +46,25 @@ def test_the_wheel_has_the_commands_and_the_shipped_spaces(wheel, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_a_new_environment_runs_the_search_from_another_folder(source, wheel, tmp_path):
+def test_a_new_environment_searches_and_then_predicts_without_ray(source, wheel, tmp_path):
     venv.create(tmp_path / "env", with_pip=True)
     python = tmp_path / "env" / "bin" / "python"
     wanted = wheel if source == "wheel" else f"git+{ROOT.resolve().as_uri()}"
     run(python, "-m", "pip", "install", "--quiet", wanted, cwd=tmp_path)
-    smaller = ("--set", "data.simulate={train: 300, test: 100}", "--trials", "3")
+    command = python.with_name("unshaken")
+    run(command, "simulate", "data", "--train", "300", "--test", "100", cwd=tmp_path)
+    smaller = ("--data", "data", "--trials", "2")
     run(python, "-m", "platform.search", "search_spaces/g2net.yaml", *smaller, cwd=tmp_path)
-    summary = json.loads((tmp_path / "runs" / "g2net" / "summary.json").read_text())
-    assert summary["trials"]["complete"] >= 2
-    run("rm", "-r", "env", cwd=tmp_path)  # It takes several gigabytes.
+    out = tmp_path / "runs" / "g2net"
+    assert json.loads((out / "summary.json").read_text())["trials"]["complete"] == 2
+
+    heavy = ("ray", "optuna", "mlflow", "mlflow-skinny", "mlflow-tracing")
+    run(python, "-m", "pip", "uninstall", "--yes", *heavy, cwd=tmp_path)
+    shutil.copytree(out / "model", tmp_path / "copy")
+    run(command, "predict", "copy", "data/sample_submission.csv", "-o", "new.csv", cwd=tmp_path)
+    new, submitted = pd.read_csv(tmp_path / "new.csv"), pd.read_csv(out / "submission.csv")
+    pd.testing.assert_frame_equal(new, submitted, atol=1e-4)
+    shutil.rmtree(tmp_path / "env")  # It takes several gigabytes.
 
 
 def test_the_cluster_file_passes_rays_validation_and_keeps_the_dashboard_private(monkeypatch):
