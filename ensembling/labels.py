@@ -107,7 +107,8 @@ def _task_with_classes(
     for text in classes:
         if text.endswith(".0") and text.removesuffix(".0") in found:
             raise InputError(f"{where} has both {text[:-2]!r} and {text!r}. Write a class one way.")
-    if kind is None and len(classes) > max(20, 0.9 * len(frame)):
+    has_fractions = is_numeric and any(_number(text) % 1 for text in classes)
+    if kind is None and len(classes) > max(20, 0 if has_fractions else 0.9 * len(frame)):
         raise InputError(
             f"{where} has {len(classes)} different values in {len(frame)} rows, so it does not"
             " look like classes. Name the label's column, or use rmse or mae for a quantity."

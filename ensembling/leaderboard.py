@@ -5,7 +5,7 @@ shift in the data.
 """
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -87,9 +87,16 @@ def simulate(
     chances = (on_top / on_top.sum(axis=0)).mean(axis=1)
     has_public = len(paired) == 2 and paired.shape[2] > 2
     places = _places(metric.sign * paired)
+    by_rows = None
+    if resampler.n_units < min(FEW_GROUPS, len(truth)):
+        # A few groups can agree by luck, but the noise of their rows is there all the same.
+        by_rows = simulate(metric, replace(truth, groups=None), tallies, test_size, options)
     standings = []
     for at, name in enumerate(tallies):
         interval = _range(private[at], tail) if boards.size else (np.nan, np.nan)
+        if by_rows:
+            ends = np.array([interval, by_rows.standings[at].interval])
+            interval = float(np.fmin(*ends[:, 0])), float(np.fmax(*ends[:, 1]))
         plain = (name, float(scores[at]), interval, float(chances[at]))
         if not has_public:
             standings.append(Standing(*plain))

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -34,13 +34,13 @@ class BlendResult:
     method: str
     members: dict[str, float]
     """The weight of each member that the blend uses."""
-    methods: dict[str, dict[str, float]]
+    methods: dict[str, dict[str, float]] = field(repr=False)
     """Each compared blender's cross-fitted `score`, `in_sample` score and number of `members`."""
     holdout_score: float | None
     solution_score: float | None
     finals: tuple[str, ...]
     """The two candidates to submit, in `final_1.csv` and `final_2.csv`."""
-    leaderboard: list[Standing]
+    leaderboard: list[Standing] = field(repr=False)
     trials: dict[str, int]
     notes: list[str]
     out: Path

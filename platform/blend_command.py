@@ -138,8 +138,9 @@ def print_result(result: "BlendResult") -> None:
             scores = f"{figure(one['score']):>14}{figure(one['in_sample']):>14}"
             print(f"{'*' if name == result.method else ' '} {name:<15}{scores}{one['members']:>9}")
     weights = [f"{name} {weight:.2f}" for name, weight in result.members.items()]
+    with_choice = ", the choice of method included" if len(result.methods) > 1 else ""
     lines = {
-        f"Blend {result.metric}": f"{figure(result.score)}, cross-fitted",
+        f"Blend {result.metric}": f"{figure(result.score)}, cross-fitted{with_choice}",
         "90% interval": f"{span(result.interval)}, for the private score",
         "Best single": f"{figure(result.best_single)}, {result.best_single_name}",
     }
@@ -151,7 +152,8 @@ def print_result(result: "BlendResult") -> None:
             given = f"{span(entry.given_public)}, given {figure(entry.public_score)} in public"
             lines[f"Private, {entry.name}"] = given
     lines["Members"] = some_of(weights, _MOST_WEIGHTS_SHOWN)
-    lines["Two finals"] = " and ".join(result.finals)
+    if len(result.leaderboard) > 2 and result.out / "submission.csv" in result.files:
+        lines["Two finals"] = " and ".join(result.finals)
     lines["Files"] = f"{result.out}: {', '.join(file.name for file in result.files)}"
     width = max(map(len, lines))
     print("", *(f"{name:<{width}}  {text}" for name, text in lines.items()), sep="\n")

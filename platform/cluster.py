@@ -4,6 +4,7 @@ import logging
 import os
 import secrets
 import site
+import socket
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from unittest import mock
+from urllib.parse import urlsplit
 
 from ensembling.errors import InputError
 from platform.spec import Spec
@@ -91,6 +93,17 @@ def _start_private(home: Path) -> None:
         os.environ["HOME"] = real_home
 
 
+def check_address(address: str | None) -> None:
+    """Ray takes minutes to give up on an address where nothing listens."""
+    if address in (None, "auto"):
+        return
+    try:
+        where = urlsplit(str(address) if "//" in str(address) else f"//{address}")
+        socket.create_connection((where.hostname, where.port or 6379), timeout=10).close()
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Ray cluster answers at {address}: {error}.") from error
+
+
 def _join(address: str) -> None:
     try:
         _init(address, {})
@@ -115,10 +128,16 @@ def _logging_to(file: Path) -> Iterator[None]:
     handler.setFormatter(logging.Formatter("%(asctime)s %(name)s %(message)s"))
     with ExitStack() as stack:
         stack.callback(handler.close)
+        # Ray prints a dead worker's long notice past all its loggers.
+        stack.enter_context(mock.patch("ray._private.worker.print_to_stdstream", _log_notice))
         for name in ("ray", "ray.tune", "ray.train"):
             logger = logging.getLogger(name)
             stack.enter_context(mock.patch.multiple(logger, handlers=[handler], propagate=False))
         yield
+
+
+def _log_notice(notice: Mapping[str, Any], *_: object, **__: object) -> None:
+    logging.getLogger("ray").warning("\n".join(notice["lines"]))
 
 
 def share_out(nodes: list[Mapping[str, float]], spec: Spec, most_trials: float) -> Slots:

@@ -48,7 +48,7 @@ class Plan:
             f"{sizes.predicted:,}. On this machine: {self.slots}."
         )
         for trial in self.defaults:
-            points = "an endless space" if math.isinf(trial.points) else f"{trial.points} points"
+            points = "has ranges" if math.isinf(trial.points) else f"{trial.points} to try"
             adapted = " ".join(f"{name}={value}" for name, value in trial.adapted.items())
             cost = f"{clock(trial.seconds)} and {trial.disk_bytes / 1e6:,.0f} MB"
             yield f"  {trial.space}: {points}; its default takes {cost}  {adapted}".rstrip()

@@ -54,6 +54,8 @@ def init(
         raise InputError(f"{spec} exists. Choose another name, or pass --force to replace it.")
     hints = Hints([label] if isinstance(label, str) else label, group, fold)
     found = recognise(Path(data).expanduser().resolve(), hints)
+    if found.may_be_ordered and not metric:
+        found.remarks.append("If the labels are levels or amounts, pass --metric kappa or rmse.")
     found.metric = metric or found.metric
     metric_in_use = metric_name(found.metric, Path.cwd())
     file, _, function = found.metric.rpartition(":")
@@ -132,7 +134,7 @@ def _findings(problem: Problem, layout: Layout, found: Found) -> Iterator[str]:
         rarest, commonest = (
             f"{task.classes[at]} ({counts[at]:,})" for at in counts.argsort()[[0, -1]]
         )
-        yield f"Classes  {len(task.classes)}, from {rarest} to {commonest}"
+        yield f"Classes  {len(task.classes)}; the rarest is {rarest}, the commonest {commonest}"
     if train.groups is not None:
         n_groups = len(np.unique(train.groups))
         yield f"Groups   {n_groups:,} by {found.data['group']!r}; no fold splits one"

@@ -28,10 +28,15 @@ class Progress:
         )
         self._live: Live | None = None
         self._shown = time.monotonic()
-        self._has_warned = False
+        self._said: set[str] = set()
 
     def say(self, line: str) -> None:
         self.console.print(line)
+
+    def _say_once(self, line: str) -> None:
+        if line not in self._said:
+            self._said.add(line)
+            self.say(line)
 
     @contextmanager
     def live(self) -> Iterator[None]:
@@ -44,9 +49,12 @@ class Progress:
             yield
 
     def tick(self, driver: Driver) -> None:
-        if driver.budget.left < 0 and not driver.can_blend() and not self._has_warned:
-            self._has_warned = True
-            self.say("The budget is spent. Going on until one trial is complete; Ctrl-C stops.")
+        if driver.interrupted:
+            self._say_once("Stopping, which takes a few seconds. Every finished fold is kept.")
+        if driver.budget.left < 0 and not driver.can_blend():
+            self._say_once(
+                "The budget is spent. Going on until one trial is complete; Ctrl-C stops."
+            )
         if time.monotonic() < self._shown + (
             _SECONDS_A_FRAME if self._live else _SECONDS_A_PLAIN_LINE
         ):

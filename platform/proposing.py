@@ -19,8 +19,9 @@ from trainables.families.base import Context
 
 _FAILURES_TO_GIVE_UP = 4
 """For a space none of whose trials has finished a fold."""
-_LEAST_SHARE_TO_START = 0.5
-"""Of the time that the space's trials took to end."""
+_SHARE_TO_START, _SHARE_TO_START_SHRUNK = 0.15, 0.5
+"""Of the time that the space's trials took. The next may share their stages and take far less.
+One that shrinks to fit would always end in time, but too small to be of use."""
 
 
 class Proposer:
@@ -82,7 +83,9 @@ class Proposer:
         if failures >= _FAILURES_TO_GIVE_UP and not any(record.folds for record in trials):
             return False
         took = [record.wall_seconds for record in trials if record.can_blend]
-        if took and seconds_left < _LEAST_SHARE_TO_START * statistics.median(took):
+        shrinks = any(record.cut_for_budget for record in trials)
+        share = _SHARE_TO_START_SHRUNK if shrinks else _SHARE_TO_START
+        if took and seconds_left < share * statistics.median(took):
             return False
         return self._samplers[space.name].has_more()
 

@@ -21,7 +21,7 @@ _GROUP = (
     r"|video|recording|book|slide|lesion)s?(.?(id|name|no|number))?"
 )
 _FILE = r"(file|image|img|audio|clip|f)?.?(name|path|file|id)?"
-_MOST_NUMBERED_CLASSES = 50
+_MOST_NUMBERED_CLASSES = 20
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class Found:
     metric: str = "accuracy"
     spare_columns: list[str] = field(default_factory=list)
     """Those that could be `features`."""
+    may_be_ordered: bool = False
+    """The labels are whole numbers, which were taken for classes."""
     remarks: list[str] = field(default_factory=list)
 
 
@@ -214,9 +216,11 @@ def _add_columns(
     values = pd.to_numeric(pd.Series(cells.unique()).str.replace(",", "."), errors="coerce")
     if len(labels) > 1 or len(values) == 2:
         found.metric = "auc"
-    elif values.notna().all():
+    elif values.notna().mean() > 0.8:  # A stray cell among numbers is named when they are read.
+        values = values.dropna()
         is_quantity = (values % 1 != 0).any() or _has_gaps(values)
         found.metric = "rmse" if is_quantity else "accuracy"
+        found.may_be_ordered = not is_quantity
     elif separator := _separator(cells):
         found.data["label_separator"], found.metric = separator, "f1"
 
@@ -236,6 +240,8 @@ def _label_columns(
         are_flags = frame[candidates].isin(["0", "1", "0.0", "1.0"]).all(axis=None)
         if len(candidates) == 1 or (candidates and are_flags):
             return candidates
+    if not free:
+        raise InputError(f"{path} has no column left to be the label.")
     raise InputError(f"Which column of {path} is the label? Pass --label: {some_of(free, 20)}.")
 
 

@@ -15,7 +15,7 @@ from platform import narration
 from platform.blend_command import print_result
 from platform.blending import blend
 from platform.budget import Budget
-from platform.cluster import ray_session, share_out, usable_nodes
+from platform.cluster import check_address, ray_session, share_out, usable_nodes
 from platform.driver import Driver
 from platform.dry_run import Plan, plan_for
 from platform.preparing import prepare
@@ -51,6 +51,7 @@ def search(
     """
     started = time.monotonic() if started is None else started
     loaded = _load(spec, data, budget, trials, [*set, *["refit=true"] * refit])
+    check_address(address)
     source = open_source(loaded.spec.data, loaded.spec.metric)
     folder = Path("runs", loaded.name) if out is None else Path(out).expanduser()
     workspace, progress = Workspace(folder), Progress(quiet)
@@ -167,7 +168,7 @@ def _train(driver: Driver, address: str | None, progress: Progress) -> None:
             nodes = usable_nodes(workspace.manifest_file)
             slots = share_out(nodes, driver.search.spec, driver.most_trials)
             progress.say(f"Running {slots}")
-            with _stopping_gently(driver, progress):
+            with _stopping_gently(driver):
                 run_trials(driver, slots, lambda: progress.tick(driver))
             ended_by_itself = not driver.interrupted
     finally:
@@ -175,7 +176,7 @@ def _train(driver: Driver, address: str | None, progress: Progress) -> None:
 
 
 @contextmanager
-def _stopping_gently(driver: Driver, progress: Progress) -> Iterator[None]:
+def _stopping_gently(driver: Driver) -> Iterator[None]:
     """The first Ctrl-C or SIGTERM ends the search in good order, and the second at once."""
     if threading.current_thread() is not threading.main_thread():
         yield
@@ -192,5 +193,3 @@ def _stopping_gently(driver: Driver, progress: Progress) -> Iterator[None]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-    if driver.interrupted:
-        progress.say("Stopped. Every finished fold is kept.")

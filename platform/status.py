@@ -45,7 +45,7 @@ class Status:
     seconds_spent: float = 0.0
     trials: dict[str, int] = field(default_factory=dict)
     """How many are in each state."""
-    best: list[TrialRecord] = field(default_factory=list)
+    best: list[TrialRecord] = field(default_factory=list, repr=False)
     """The first few, best first."""
     failures: list[Failure] = field(default_factory=list)
     blend: LatestBlend | None = None
@@ -140,6 +140,7 @@ def _lines(status: Status) -> Iterator[str]:
         return
     yield f"{status.out}: {'running' if status.is_live else 'not running'}"
     counts = tally(status.trials)
+    counts = counts.replace("unfinished", "under way") if status.is_live else counts
     yield f"Time    {clock(status.seconds_spent)}"
     yield f"Trials  {counts or 'none yet'}"
     yield f"Disk    {_size(status.disk_bytes)}"

@@ -110,6 +110,8 @@ def test_folds_are_stratified_never_empty_and_never_split_a_tie(seed):
         (lambda f: f.replace("files/004.png", "files/004.pgn"), "line 6: there is no file 'files/004.pgn'"),
         (lambda f: f.replace("files/004.png", "files/005.png"), "repeated, on lines 6, 7"),
         (lambda f: f.assign(label=["", *f.label[1:]]), "line 2"),
+        (lambda f: f.assign(label=[*f.label[:4], "Bee", *f.label[5:]]), "line 6: the label 'Bee' looks like"),
+        (lambda f: f.assign(label=["é", "e\u0301", "x"] * 20), "another spelling"),
         (lambda f: f.assign(fold="0"), "same fold"),
         (lambda f: f.assign(group="a"), "all one group"),
         (lambda f: f.assign(group=np.arange(60) // 2, fold=np.arange(60) % 2), "lines 2, 3 are one group"),

@@ -108,6 +108,12 @@ def test_a_group_shows_by_its_values_and_other_columns_are_offered(root, tmp_pat
     assert '# features: ["side"]' in (tmp_path / "specs" / "spec.yaml").read_text()
 
 
+def test_a_stray_cell_among_amounts_is_named(root, tmp_path):
+    with_columns(root, {"age": ["n/a", *np.arange(59) * 1.5]})
+    with pytest.raises(InputError, match="line 2: column 'age' needs a finite number"):
+        start(root, tmp_path)
+
+
 def test_an_unclear_label_is_asked_for(root, tmp_path):
     with_columns(root, {"colour": list("rgb") * 20, "shape": list("abcd") * 15})
     with pytest.raises(InputError, match="Pass --label: colour, shape"):

@@ -4,6 +4,7 @@ import ipaddress
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -15,6 +16,7 @@ import psutil
 import pytest
 import yaml
 
+import unshaken
 from platform.results import predictions
 from platform.tracking import connect_to, trial_runs
 from platform.workspace import Workspace
@@ -141,8 +143,6 @@ def test_a_search_in_warm_actors_survives_a_lost_worker_and_ctrl_c_then_resumes(
 
 
 def test_every_family_trains_on_two_workers_and_a_pruned_trial_frees_them(signals, tmp_path):
-    import unshaken
-
     tree = every_family(signals, workers=2, metric="log_loss")
     tree["families"] = {name: quick(name, epochs=10, learning_rate=5e-3) for name in FAMILIES}
     tree["families"]["branch_cnn"]["learning_rate"] = [5e-3, 1e-9, 1e30]
@@ -215,6 +215,15 @@ def test_a_running_cluster_another_store_and_a_trainer_of_one(images, tmp_path, 
     assert np.array_equal(predictions(workspace, record, "oof"), alone)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", store)
     assert trial_runs(workspace, connect_to(workspace))[0].info.status == "FINISHED"
+
+
+def test_an_address_where_nothing_listens_is_refused_before_anything_is_written(images, tmp_path):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        with pytest.raises(unshaken.InputError, match="No Ray cluster answers"):
+            unshaken.search(spec(images), out=tmp_path / "out", address=address)
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_mistake_gets_one_line_and_ray_never_starts(images, tmp_path):

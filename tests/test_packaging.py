@@ -61,8 +61,9 @@ def test_a_new_environment_searches_and_then_predicts_without_ray(source, wheel,
     heavy = ("ray", "optuna", "mlflow", "mlflow-skinny", "mlflow-tracing")
     run(python, "-m", "pip", "uninstall", "--yes", *heavy, cwd=tmp_path)
     shutil.copytree(out / "model", tmp_path / "copy")
-    run(command, "predict", "copy", "data/sample_submission.csv", "-o", "new.csv", cwd=tmp_path)
-    new, submitted = pd.read_csv(tmp_path / "new.csv"), pd.read_csv(out / "submission.csv")
+    run(command, "predict", "copy", "data/test", "-o", "new.csv", cwd=tmp_path)
+    files = (tmp_path / "new.csv", out / "submission.csv")
+    new, submitted = (pd.read_csv(file, index_col="id").sort_index() for file in files)
     pd.testing.assert_frame_equal(new, submitted, atol=1e-4)
     shutil.rmtree(tmp_path / "env")  # It takes several gigabytes.
 

@@ -80,7 +80,10 @@ class SavedModel:
         if absent := [str(path) for path in paths if not file_of(path).exists()]:
             raise InputError(f"There is no {some_of(absent)}.")
         if len(paths) == 1 and paths[0].is_dir():
-            return list_folder(paths[0], self.blend.id_column)
+            listing = list_folder(paths[0], self.blend.id_column)
+            if self.layout.ids_are_stems:
+                listing.frame[listing.id_column] = [Path(name).stem for name in listing.ids]
+            return listing
         if len(paths) == 1 and self._holds_many_rows(paths[0]):
             return list_array(paths[0], self.blend.id_column, None, "")
         if len(paths) == 1 and paths[0].suffix.lower() in (".csv", ".tsv", ".txt"):

@@ -75,6 +75,18 @@ def test_a_clear_order_never_changes_and_ties_share():
     assert {one.rank_change for one in found.standings} == {(0, 0)}
 
 
+def test_two_groups_that_agree_by_luck_do_not_narrow_the_interval():
+    task, misses = Task("regression", "y"), np.tile(errors(0)[:500], 2)[:, None]
+    plain = Truth(np.arange(N_ROWS).astype(object), np.zeros(N_ROWS))
+    grouped = Truth(plain.ids, plain.labels, groups=np.arange(N_ROWS) // 500)
+    tallies = {"a": METRICS["mae"].tally(task, plain, misses)}
+    by_rows, by_groups = (
+        simulate(METRICS["mae"], truth, tallies, N_ROWS, BlendOptions()).standings[0].interval
+        for truth in (plain, grouped)
+    )
+    assert by_groups == by_rows
+
+
 def test_without_a_public_board_there_is_only_the_private_one():
     found = board({"a": errors(0)}, public_share=0)
     assert found.public is None

@@ -38,6 +38,8 @@ class Layout(BaseModel):
     is_audio: bool = False
     file_column: str | None = "file"
     """None where the rows came as one array."""
+    ids_are_stems: bool = False
+    """Whether the table named its files without their extension."""
     columns: tuple[Column, ...] = ()
 
     @property

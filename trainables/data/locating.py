@@ -63,11 +63,11 @@ class FileIndex:
     def find(self, name: str) -> list[Path]:
         if found := self.find_path(name):
             return found
-        *folders, last = _folded(name).replace("\\", "/").removeprefix("./").split("/")
+        *folders, last = folded(name).replace("\\", "/").removeprefix("./").split("/")
         return [
             file
             for file in self._by_name.get(last, [])
-            if not folders or [*map(_folded, file.parts[-len(folders) - 1 : -1])] == folders
+            if not folders or [*map(folded, file.parts[-len(folders) - 1 : -1])] == folders
         ]
 
     @cached_property
@@ -78,12 +78,12 @@ class FileIndex:
     def _by_name(self) -> dict[str, list[Path]]:
         by_name = defaultdict(list)
         for file in self.files:
-            name = _folded(file.name)
+            name = folded(file.name)
             by_name[name].append(file)
             by_name[name.rpartition(".")[0]].append(file)
         return dict(by_name)
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     """macOS and Windows ignore letter case in file names, and macOS splits their accents."""
-    return unicodedata.normalize("NFC", name).casefold()
+    return unicodedata.normalize("NFKC", name).casefold()

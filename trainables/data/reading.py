@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,7 @@ from trainables.data.listing import (
     list_table,
     unique_ids,
 )
+from trainables.data.locating import folded
 from trainables.data.spec import DataSpec
 
 SAMPLE_NAMES = ("sample_submission.csv", "sampleSubmission.csv")
@@ -61,6 +63,8 @@ class _Reader:
         task, labels = encode_labels(*self.labels(train.frame, train.path), metric, kind)
         task = replace(task, separator=spec.label_separator or task.separator)
         self.check_features(train)
+        if spec.task is None and task.kind != "multilabel" and task.classes:
+            _refuse_misspelt_classes(train, task, labels)
         extra = self.labelled(self.extra_path, spec.extra_files) if self.extra_path else None
         groups, extra_groups = self.groups(train, extra)
         folds = _codes(cells) if (cells := self.optional(train, "fold")) is not None else None
@@ -203,6 +207,22 @@ def _codes(cells: "pd.Series[str]") -> Codes:
     """Shorter names first, which puts fold 2 before fold 10."""
     in_order = sorted(cells.unique(), key=lambda cell: (len(cell), cell))
     return np.asarray(pd.Index(in_order).get_indexer(pd.Index(cells)), np.int64)
+
+
+def _refuse_misspelt_classes(train: Listing, task: Task, labels: Codes) -> None:
+    """`a` and `A` may be two classes, but hardly when one is common and the other is not."""
+    counts, usual = np.bincount(labels), dict[str, int]()
+    for at in np.argsort(-counts, kind="stable"):
+        name = task.classes[at]
+        other = usual.setdefault(folded(name).strip(" .,;"), at)
+        look_alike = normalize("NFC", name) == normalize("NFC", task.classes[other])
+        if other != at and (look_alike or 4 * counts[at] <= counts[other]):
+            line = train.frame.index[int(np.argmax(labels == at))]
+            raise InputError(
+                f"{place(train.frame, line, train.path)}: the label {name!r} looks like another "
+                f"spelling of {task.classes[other]!r}. Write a class one way, or if they are "
+                f"two, say so with `task: {task.kind}` under `data`."
+            )
 
 
 def _check_own_folds(train: Listing, folds: Codes, groups: Codes | None) -> None:

@@ -48,7 +48,8 @@ def open_source(spec: DataSpec, metric: str) -> Source:
     reading = read_data(spec, spec.root, metric)
     items = reading.items
     file_column = None if isinstance(items[0], ArrayRow) else spec.file
-    table = {"file_column": file_column, "columns": reading.columns}
+    is_stem = reading.problem.train.ids[0] == _file(items[0]).stem
+    table = {"file_column": file_column, "ids_are_stems": is_stem, "columns": reading.columns}
     return Source(
         reading.problem,
         reading.extra,

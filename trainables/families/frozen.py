@@ -35,6 +35,9 @@ _HEAD_STEPS, _ITERATIONS_A_STEP = 6, 10
 
 
 class FrozenSettings(Backbone, Sized):
+    backbone: str = Field(
+        "mobilenetv3_large_100", description="A timm model's name, with or without a tag."
+    )
     tta: int = Field(1, ge=1, le=256, description="Views whose features are averaged.")
     l2: float = Field(
         100, gt=0, description="The head's penalty on its squared weights, against the summed loss."
