@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from ensembling.blenders import BLENDERS
-from ensembling.metrics import METRICS
+from ensembling.metrics import BUILT_IN
 from platform.spec import Spec
 from trainables.families import FAMILIES
 
@@ -32,7 +32,7 @@ def spec_schema() -> Schema:
     spec = _of(Spec)
     keys, blend = spec["properties"], spec["properties"]["blend"]["properties"]
     # What the models check in code, and so leave out of their own schemas.
-    keys["metric"] = _replacing(keys["metric"], "string", {"enum": list(METRICS)}, OWN_CODE)
+    keys["metric"] = _replacing(keys["metric"], "string", {"enum": list(BUILT_IN)}, OWN_CODE)
     keys["budget"] = _replacing(keys["budget"], "number", _TIME)
     blend["method"] = _replacing(blend["method"], "string", {"enum": ["auto", "all", *BLENDERS]})
     blend["candidates"]["items"] = {"enum": list(BLENDERS)}

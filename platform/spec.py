@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator
 
 from ensembling.errors import InputError, look_up
-from ensembling.metrics import METRICS, own
+from ensembling.metrics import BUILT_IN, METRICS, own
 from ensembling.options import BlendOptions
 from ensembling.user_code import is_reference
 from platform.mistakes import validated
@@ -46,7 +46,7 @@ class Tracking(Settings):
 class Spec(Settings):
     data: DataSpec = Field(DataSpec(), description="See below.")
     metric: str = Field(
-        description=f"One of {', '.join(f'`{name}`' for name in METRICS)}; "
+        description=f"One of {', '.join(f'`{name}`' for name in BUILT_IN)}; "
         "or your own, as `file.py:function`."
     )
     families: dict[str, Any] = Field(description="The search space of each family.")

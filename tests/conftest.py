@@ -1,13 +1,21 @@
 import os
+from unittest import mock
 
 import pytest
 
+from ensembling.metrics import METRICS
 from tests import samples
 
 # No test may reach a user's own server or the model hub, whatever the shell has set.
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 os.environ.pop("RAY_ADDRESS", None)
 os.environ |= {"HF_HUB_OFFLINE": "1", "MLFLOW_DISABLE_TELEMETRY": "true"}
+
+
+@pytest.fixture(autouse=True)
+def _forget_own_metrics():
+    with mock.patch.dict(METRICS):
+        yield
 
 
 @pytest.fixture(scope="session")

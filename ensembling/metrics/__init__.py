@@ -12,4 +12,7 @@ METRICS: Mapping[str, Metric] = {
     metric.name: metric for metric in (Auc(), LogLoss(), Accuracy(), Kappa(), F1(), Rmse(), Mae())
 }
 
-__all__ = ["METRICS", "Metric"]
+BUILT_IN = tuple(METRICS)
+"""The user's own metrics join `METRICS` as they are loaded."""
+
+__all__ = ["BUILT_IN", "METRICS", "Metric"]

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar, cast
 import numpy as np
 
 from ensembling.errors import InputError, look_up
-from ensembling.metrics import METRICS
+from ensembling.metrics import BUILT_IN, METRICS
 from ensembling.metrics.base import Answers, Counts, Floats, Metric, Tally
 from ensembling.table import Task, TaskKind, Truth
 from ensembling.user_code import Code, describe, is_reference
@@ -85,7 +85,7 @@ class _Calls:
 
 def register(code: Code) -> str:
     """Makes the metric known by its function's name, which it returns."""
-    if not isinstance(METRICS.get(code.function), OwnMetric | None):
+    if code.function in BUILT_IN:
         raise InputError(f"{code.function} is a built-in metric's name. Rename the function.")
     cast(dict[str, Metric], METRICS)[code.function] = OwnMetric(code)
     return code.function
