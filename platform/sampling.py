@@ -48,7 +48,7 @@ class Sampler:
         self.study = optuna.create_study(
             direction="maximize" if maximise else "minimize", sampler=_sampler(name, seed)
         )
-        self._tried = {digest(record.family, record.settings) for record in records}
+        self._tried = {self._key(space.point_of(record)) for record in records}
         self._open: dict[int, optuna.Trial] = {}
         for record in records:
             self.tell(record)

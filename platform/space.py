@@ -91,10 +91,14 @@ class Space:
         if (record.space, record.family) != (self.name, self.family.name):
             return False
         point = self.point_of(record)
-        return bool(self.settings(point).model_dump(mode="json") == record.settings)
+        return bool(self.settings(point) == self.settings_of(record))
+
+    def settings_of(self, record: TrialRecord) -> Any:
+        """A setting that is newer than the record has its default."""
+        return self.family.settings.model_validate(record.settings)
 
     def point_of(self, record: TrialRecord) -> Point:
-        asked = flatten(record.settings)
+        asked = flatten(self.settings_of(record).model_dump(mode="json"))
         return self.point(lambda dimension: dimension.nearest(asked.get(dimension.name)))
 
     def landmarks(self) -> Iterator[Any]:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from trainables import team
 from trainables.data.dataset import Rows
 from trainables.model import Batch, Model
-from trainables.settings import Precision
+from trainables.training_settings import Precision
 
 _WARM_UP = 0.1
 _STEPS_A_BEAT = 16

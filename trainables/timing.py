@@ -15,7 +15,7 @@ from trainables import team
 from trainables.digests import digest
 from trainables.loop import Examples, Lesson, Phase, Stepper
 from trainables.model import Batch, Model
-from trainables.settings import Precision
+from trainables.training_settings import Precision
 
 FORWARD_SHARE = 0.33
 """What predicting a row costs, beside training on it."""

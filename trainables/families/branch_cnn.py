@@ -12,7 +12,8 @@ from ensembling.errors import InputError
 from trainables.families.base import Context
 from trainables.families.layers import Activated, ConcatPool
 from trainables.families.network import NetworkFamily
-from trainables.settings import Count, NetworkSettings
+from trainables.settings import Count
+from trainables.training_settings import NetworkSettings
 
 _TRUNK_WIDENING = (3, 4, 8)
 _STRIDE = 4

@@ -9,7 +9,8 @@ from trainables.data.dataset import Sizes
 from trainables.families.base import Allowance, Context
 from trainables.families.inputs import Inputs, SizeLimits, picture_size, pictures
 from trainables.families.network import NetworkFamily
-from trainables.settings import InputSettings, NetworkSettings
+from trainables.settings import InputSettings
+from trainables.training_settings import NetworkSettings
 
 
 class Sized(InputSettings):

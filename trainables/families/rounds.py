@@ -17,7 +17,7 @@ from trainables.families.base import Stage
 from trainables.feed import Feed, feed_for
 from trainables.loop import DivergedError, Examples, Phase, train
 from trainables.model import Model, saved_weights
-from trainables.settings import NetworkSettings
+from trainables.training_settings import NetworkSettings
 from trainables.timing import FORWARD_SHARE
 from trainables.units import Fitted, Unit
 
