@@ -20,6 +20,7 @@ from platform.records import TrialRecord
 from platform.space import Dimension, Point, Range, Space
 from platform.spec import SamplerName
 from trainables.digests import digest, seed_from
+from trainables.settings import Settings
 
 # Optuna's own ten would use up most of a laptop's search.
 _RANDOM_TRIALS = 5
@@ -48,7 +49,7 @@ class Sampler:
         self.study = optuna.create_study(
             direction="maximize" if maximise else "minimize", sampler=_sampler(name, seed)
         )
-        self._tried = {self._key(space.point_of(record)) for record in records}
+        self._tried = {_key(space.settings_of(record)) for record in records}
         self._open: dict[int, optuna.Trial] = {}
         for record in records:
             self.tell(record)
@@ -104,7 +105,7 @@ class Sampler:
 
     def _take(self, number: int, trial: optuna.Trial, point: Point) -> Point:
         self._open[number] = trial
-        self._tried.add(self._key(point))
+        self._tried.add(_key(self.space.settings(point)))
         return point
 
     def _untried(self) -> list[Point]:
@@ -122,10 +123,11 @@ class Sampler:
         return round(value) if values.integer else value
 
     def _is_new(self, point: Point) -> bool:
-        return self._key(point) not in self._tried
+        return _key(self.space.settings(point)) not in self._tried
 
-    def _key(self, point: Point) -> str:
-        return digest(self.space.family.name, self.space.settings(point).model_dump(mode="json"))
+
+def _key(settings: Settings) -> str:
+    return digest(settings.model_dump(mode="json"))
 
 
 def _sampler(name: SamplerName, seed: int) -> optuna.samplers.BaseSampler:

@@ -18,9 +18,9 @@ from trainables.families.base import Allowance, Context, Cost, Family, Predictor
 from trainables.families.inputs import Inputs, raw_signals
 from trainables.families.rounds import Round, n_drawn
 from trainables.model import Model, saved_weights
-from trainables.training_settings import NetworkSettings
 from trainables.targets import target_for
 from trainables.timing import FORWARD_SHARE, available_precisions, seconds_a_row
+from trainables.training_settings import NetworkSettings
 
 N = TypeVar("N", bound=NetworkSettings)
 

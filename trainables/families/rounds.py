@@ -17,8 +17,8 @@ from trainables.families.base import Stage
 from trainables.feed import Feed, feed_for
 from trainables.loop import DivergedError, Examples, Phase, train
 from trainables.model import Model, saved_weights
-from trainables.training_settings import NetworkSettings
 from trainables.timing import FORWARD_SHARE
+from trainables.training_settings import NetworkSettings
 from trainables.units import Fitted, Unit
 
 
