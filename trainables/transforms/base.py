@@ -51,6 +51,10 @@ class Augmentation:
     def distinct_views(self, asked: int) -> int:
         return asked if self.strength > 0 else min(asked, self.n_symmetries)
 
+    def view_weights(self, n_views: int) -> list[float]:
+        """What each of the first views counts for in a prediction. They sum to 1."""
+        return [1 / n_views] * n_views
+
     def view(self, batch: Tensor, number: int) -> Tensor:
         if number == 0:
             return batch
