@@ -61,6 +61,7 @@ def quick(family, **changes):
     small = {
         "timm": {"backbone": "test_resnet", "pretrained": False, "size": 32},
         "plain_cnn": {"width": 8},
+        "wave_cnn": {"width": 4, "first_kernel": 15, "kernel": 5, "head_width": 32, "dropout": 0.1},
     }
     if family == "frozen":
         mine = {name: value for name, value in changes.items() if name in ("augment", "signal")}

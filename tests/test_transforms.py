@@ -7,10 +7,11 @@ import pytest
 import scipy.signal
 import torch
 
+from ensembling.errors import InputError
 from trainables.data.layout import Layout
 from trainables.settings import Augment, Signal
 from trainables.transforms.image_augmentation import ImageAugmentation
-from trainables.transforms.signal_augmentation import SignalAugmentation
+from trainables.transforms.signal_augmentation import OneOfSignalAugmentation, SignalAugmentation
 from trainables.transforms.signal_front import SignalFront
 from trainables.transforms.spectrogram import Spectrogram
 
@@ -51,6 +52,34 @@ def test_only_the_band_between_the_high_pass_and_the_new_limit_is_kept(hertz, ke
     filtered = front(tone)
     assert filtered.shape == (1, 1, 256)
     assert (filtered[..., 32:-32].std() > 0.05) == kept
+
+
+@pytest.mark.parametrize(("rate", "length"), [(512, 1024), (181, 362), (700, 1400)])
+def test_resampling_and_the_low_pass_leave_a_tone_where_it_was(rate, length):
+    def tone(hertz, rate, length):
+        return np.sin(2 * np.pi * hertz * np.arange(length) / rate + 1)
+
+    mixed = (tone(30, 512, 1025) + tone(80, 512, 1025)).astype(np.float32)[None, None]
+    front = fitted_front(mixed, np.zeros(1), low_pass=55, resample=rate)
+    assert (front.shape, front.sample_rate) == ((1, length), rate)
+    found, wanted = front(torch.from_numpy(mixed))[0, 0], 2**0.5 * tone(30, rate, length)
+    np.testing.assert_allclose(
+        found[length // 8 : -length // 8], wanted[length // 8 : -length // 8], atol=0.03
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"high_pass": 50, "low_pass": 40}, "low_pass is 40 Hz, which leaves no frequency"),
+        ({"resample": 100, "downsample": 2}, "Choose one"),
+        ({"resample": 1}, "turns 64 samples into 0"),
+        ({"resample": 1e9}, "It must give from 8 to 4096"),
+    ],
+)
+def test_filters_that_cannot_work_are_refused(settings, words):
+    with pytest.raises(InputError, match=words):
+        fitted_front(np.zeros((2, 1, 64), np.float32), np.zeros(2), **settings)
 
 
 def test_a_silent_channel_stays_silent():
@@ -113,6 +142,54 @@ def test_signal_symmetries_and_shifts_match_numpy():
     assert np.array_equal(moved[1], -np.pad(rows[1, :, 6:], ((0, 0), (0, 6))))
     assert np.array_equal(moved[2], np.pad(rows[2, [1, 0, 2], :-3], ((0, 0), (3, 0))))
     assert np.array_equal(moved[3], -rows[3, [1, 0, 2]])
+
+
+def kind_of_change(changed, row):
+    kinds = {
+        "plain": torch.equal(changed, row),
+        "negate": torch.equal(changed, -row),
+        "swap": torch.equal(changed, row[[1, 0, 2]]),
+        "noise": not torch.isin(changed, torch.cat([row, -row, 0 * row])).any(),
+        "mask": torch.equal(changed, row * (changed != 0)),
+        "shift": any(
+            torch.equal(changed, torch.nn.functional.pad(row, (by, -by)))
+            for by in (-int((changed[0] == 0).sum()), int((changed[0] == 0).sum()))
+        ),
+    }
+    return next(kind for kind, holds in kinds.items() if holds)
+
+
+def test_one_kind_of_change_is_drawn_by_weight_and_the_views_count_as_often():
+    torch.manual_seed(0)
+    row = torch.randperm(600).view(3, 200).double() + 1
+    settings = Augment(
+        strength=1, negate=True, swap=(0, 1), shift=0.5, mask=0.5, draw="one", views="by_frequency"
+    )
+    augmentation = OneOfSignalAugmentation(settings, 3)
+    shares = {"plain": 0.2, "negate": 0.2, "swap": 0.16, "noise": 0.2, "mask": 0.16, "shift": 0.08}
+    drawn = [kind_of_change(each, row) for each in augmentation.random(row.expand(1000, -1, -1))]
+    assert {kind: drawn.count(kind) / 1000 for kind in drawn} == pytest.approx(shares, abs=0.04)
+
+    batch, counted = torch.stack([-row, row]), dict.fromkeys(shares, 0)
+    for number, weight in enumerate(augmentation.view_weights(augmentation.distinct_views(10))):
+        view = augmentation.view(batch, number)[1]
+        assert torch.equal(view, augmentation.view(row[None], number)[0])
+        counted[kind_of_change(view, row)] += weight
+    assert counted == pytest.approx(shares)
+    assert sum(augmentation.view_weights(2)) == pytest.approx(1)
+    for changes, count in (({"strength": 0}, 3), ({"strength": 0, "views": "equal"}, 4)):
+        exact = OneOfSignalAugmentation(settings.model_copy(update=changes), 3)
+        assert exact.distinct_views(10) == count
+
+
+def test_frequency_bins_are_dropped_in_training_only():
+    torch.manual_seed(0)
+    batch = torch.randn(20, 2, 101)
+    augmentation = SignalAugmentation(Augment(strength=0, negate=True, bin_dropout=0.2), 2)
+    ratios = (torch.fft.rfft(augmentation.random(batch)) / torch.fft.rfft(batch)).abs()
+    assert set(ratios.round(decimals=2).flatten().tolist()) == {0, 1.25}
+    assert (ratios < 0.5).float().mean() == pytest.approx(0.2, abs=0.03)
+    assert torch.equal(augmentation.view(batch, 1), -batch)
 
 
 @pytest.mark.parametrize("samples", [100, 1024, 5000])

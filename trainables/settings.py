@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 Count = Annotated[int, Field(ge=1)]
+Hertz = Annotated[float, Field(gt=0)]
 
 
 class Settings(BaseModel):
@@ -39,13 +40,53 @@ class Augment(Settings):
         description="Two channels, counted from 0, to exchange at random.",
         json_schema_extra=only_for("signal"),
     )
+    shift: float = Field(
+        0.06,
+        ge=0,
+        le=1,
+        description="A waveform's largest shift at strength 1, as a part of its length.",
+        json_schema_extra=only_for("signal"),
+    )
+    mask: float = Field(
+        0.06,
+        ge=0,
+        le=1,
+        description="Its longest zeroed span at strength 1, as a part of its length.",
+        json_schema_extra=only_for("signal"),
+    )
+    noise: float = Field(
+        0.2,
+        ge=0,
+        description="Its loudest added noise at strength 1, as a part of its spread.",
+        json_schema_extra=only_for("signal"),
+    )
+    bin_dropout: float = Field(
+        0,
+        ge=0,
+        lt=1,
+        description="The share of a waveform's frequency bins that training drops at random.",
+        json_schema_extra=only_for("signal"),
+    )
+    draw: Literal["independent", "one"] = Field(
+        "independent",
+        description="Give each waveform every kind of change, or four in five of them exactly "
+        "one: `negate`, `noise`, `swap`, `mask` or `shift`, in the ratio 5 : 5 : 4 : 4 : 2.",
+        json_schema_extra=only_for("signal"),
+    )
+    views: Literal["equal", "by_frequency"] = Field(
+        "equal",
+        description="The test-time views: the symmetries and then shifts, counting equally, or "
+        "the plain row and each kind of change, counting as often as training drew it.",
+        json_schema_extra=only_for("signal") | only_when(**{"augment.draw": "one"}),
+    )
 
 
 class Signal(Settings):
-    picture: Literal["auto", "spectrogram", "mel"] = Field(
+    picture: Literal["auto", "spectrogram", "mel", "cqt", "cwt"] = Field(
         "auto",
         description="What an image network is shown. `auto` is `mel` for audio files. "
-        "`whiten`, `high_pass` and `downsample` do not apply to `mel`.",
+        "`cqt` is the constant-Q transform, and `cwt` that of Morlet wavelets. "
+        "Whitening, filters, resampling and changes to the waveform do not apply to `mel`.",
     )
     trim: bool = Field(
         False, description="For `mel`: stretch the sounding part of each clip to the full width."
@@ -61,7 +102,42 @@ class Signal(Settings):
     high_pass: float = Field(
         0, ge=0, description="Drop frequencies below this many Hz. Needs `data.sample_rate`."
     )
+    low_pass: float = Field(
+        0, ge=0, description="Drop frequencies above this many Hz, unless it is 0."
+    )
     downsample: Count = Field(1, description="Keep one sample in this many, without aliasing.")
+    resample: Hertz | None = Field(
+        None, description="Any new sample rate, in Hz, instead of `downsample`."
+    )
+    band: tuple[Hertz, Hertz] | None = Field(
+        None,
+        description="For `cqt` and `cwt`: the lowest and highest frequency, in Hz. By default "
+        "`high_pass` and `low_pass`, or else 1% and 49% of the sample rate.",
+    )
+    per_octave: Count | None = Field(
+        None, description="For `cqt` and `cwt`: rows an octave. By default 48 and 64."
+    )
+    hop: Count = Field(8, description="For `cqt` and `cwt`: the fewest samples between columns.")
+    filter_scale: float = Field(
+        0.25, gt=0, description="For `cqt`: a kernel's length, beside one that parts two rows."
+    )
+    window: Literal["flattop", "hann", "blackmanharris"] = Field(
+        "flattop", description="For `cqt`: the kernels' envelope."
+    )
+    scaling: Literal["standardise", "log1p"] = Field(
+        "standardise",
+        description="For `cqt` and `cwt`: give each channel of a picture mean 0 and spread 1, "
+        "or take log(1 + `log_gain` x) of a signal of spread 1.",
+    )
+    log_gain: float = Field(
+        1,
+        gt=0,
+        description="The larger it is, the more the loud parts are flattened.",
+        json_schema_extra=only_when(**{"signal.scaling": "log1p"}),
+    )
+    frequency_channel: bool = Field(
+        False, description="Add a plane to the picture that rises from -1 to 1 with frequency."
+    )
 
 
 class InputSettings(Settings):

@@ -10,8 +10,9 @@ from trainables.families.frozen import Frozen
 from trainables.families.own import own_family
 from trainables.families.plain_cnn import PlainCnn
 from trainables.families.timm_backbone import Timm
+from trainables.families.wave_cnn import WaveCnn
 
-_ALL: tuple[Family[Any], ...] = (BranchCnn(), Frozen(), PlainCnn(), Timm())
+_ALL: tuple[Family[Any], ...] = (BranchCnn(), Frozen(), PlainCnn(), Timm(), WaveCnn())
 FAMILIES = {family.name: family for family in _ALL}
 
 

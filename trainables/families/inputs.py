@@ -1,6 +1,6 @@
 """The ways from a decoded row to a network's input: as a raw signal, or as a picture."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from torch import nn
@@ -9,12 +9,13 @@ from trainables import team
 from trainables.data.layout import Layout
 from trainables.settings import InputSettings
 from trainables.transforms.base import Augmentation, Front
+from trainables.transforms.filter_bank import Scalogram
 from trainables.transforms.image_augmentation import ImageAugmentation
 from trainables.transforms.image_front import ImageFront
 from trainables.transforms.mel import MelAugmentation, MelFront
-from trainables.transforms.signal_augmentation import SignalAugmentation
+from trainables.transforms.signal_augmentation import OneOfSignalAugmentation, SignalAugmentation
 from trainables.transforms.signal_front import SignalFront
-from trainables.transforms.spectrogram import Spectrogram
+from trainables.transforms.spectrogram import FrequencyChannel, Spectrogram
 
 SizeLimits = dict[str, tuple[int, int]]
 """The least and the most that `size: auto` takes, on `cpu` and on `cuda`."""
@@ -35,19 +36,32 @@ class Inputs:
 
 def raw_signals(settings: InputSettings, layout: Layout) -> Inputs:
     front = SignalFront(layout, settings.signal)
-    return Inputs(front, SignalAugmentation(settings.augment, front.shape[0]), front.shape)
+    kind = OneOfSignalAugmentation if settings.augment.draw == "one" else SignalAugmentation
+    return Inputs(front, kind(settings.augment, front.shape[0]), front.shape)
 
 
 def pictures(settings: InputSettings, layout: Layout, size: int) -> Inputs:
-    shape = (layout.shape[0], size, size)
     if layout.kind == "image":
+        shape = (layout.shape[0], size, size)
         return Inputs(ImageFront(layout, size), ImageAugmentation(settings.augment), shape)
-    picture = settings.signal.picture
+    inputs = _signal_pictures(settings, layout, size)
+    if not settings.signal.frequency_channel:
+        return inputs
+    shape = (inputs.shape[0] + 1, size, size)
+    return replace(inputs, shape=shape, transform=inputs.before(FrequencyChannel()))
+
+
+def _signal_pictures(settings: InputSettings, layout: Layout, size: int) -> Inputs:
+    picture, shape = settings.signal.picture, (layout.shape[0], size, size)
     if picture == "mel" or (picture == "auto" and layout.is_audio):
         front = MelFront(layout, settings.signal, size)
         return Inputs(front, MelAugmentation(settings.augment.strength), shape)
     raw = raw_signals(settings, layout)
-    return Inputs(raw.front, raw.augmentation, shape, Spectrogram(raw.shape[1], size))
+    if picture in ("auto", "spectrogram"):
+        return replace(raw, shape=shape, transform=Spectrogram(raw.shape[1], size))
+    assert isinstance(raw.front, SignalFront)
+    scalogram = Scalogram(settings.signal, raw.shape[1], raw.front.sample_rate, size)
+    return replace(raw, shape=shape, transform=scalogram)
 
 
 def picture_size(asked: int | Literal["auto"], layout: Layout, limits: SizeLimits) -> int:

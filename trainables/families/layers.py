@@ -1,5 +1,6 @@
 """Settings and layers that the networks written here share."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import torch
@@ -32,3 +33,59 @@ class ConcatPool(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return torch.cat([features.amax(dim=(2, 3)), features.mean(dim=(2, 3))], dim=1)
+
+
+class StochasticDepth(nn.Module):
+    """Ends a residual path, which one draw keeps or drops for the whole batch (Huang et al. 2016).
+
+    A dropped path is multiplied by zero, so that a team finds a gradient for every weight.
+    """
+
+    def __init__(self, survival: float) -> None:
+        super().__init__()
+        self.survival, self.enabled = survival, True
+
+    def forward(self, residual: Tensor) -> Tensor:
+        if not self.enabled:
+            return residual
+        if not self.training:
+            return residual * self.survival
+        return residual * (torch.rand((), device=residual.device) < self.survival)
+
+
+class DenseHead(nn.Module):
+    """Two hidden layers with batch norm and dropout, then the outputs.
+
+    With `draws`, a prediction is the mean over that many dropout masks (Gal and Ghahramani 2016).
+    They are fixed and saved, so that a row's score depends on nothing but the row.
+    """
+
+    masks: Tensor
+
+    def __init__(
+        self,
+        inputs: int,
+        width: int,
+        outputs: int,
+        dropout: float,
+        new_activation: Callable[[], nn.Module],
+        draws: int = 0,
+    ) -> None:
+        super().__init__()
+        self.hidden = nn.ModuleList(
+            nn.Sequential(nn.Linear(each, width), nn.BatchNorm1d(width)) for each in (inputs, width)
+        )
+        self.dropout, self.activation = nn.Dropout(dropout), new_activation()
+        self.last = nn.Linear(width, outputs)
+        chances = torch.rand(2, draws, width, generator=torch.Generator().manual_seed(0))
+        kept = (chances >= dropout) / (1 - dropout)
+        self.register_buffer("masks", kept if draws else torch.ones(2, 1, width))
+
+    def forward(self, features: Tensor) -> Tensor:
+        rows = len(features)
+        for layer, masks in zip(self.hidden, self.masks, strict=True):
+            hidden = layer(features).view(rows, -1, masks.shape[1])  # (rows, 1 or draws, width)
+            hidden = self.dropout(hidden) if self.training else hidden * masks
+            features = self.activation(hidden).flatten(0, 1)
+        outputs: Tensor = self.last(features).view(rows, -1, self.last.out_features).mean(dim=1)
+        return outputs

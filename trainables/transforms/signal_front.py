@@ -1,4 +1,4 @@
-"""Whitening, band-limiting and downsampling of signals, in one pass through the FFT."""
+"""Whitening, band-limiting and resampling of signals, in one pass through the FFT."""
 
 import math
 
@@ -15,6 +15,7 @@ from trainables.transforms.base import Front
 _SAMPLES_TO_FIT = 2**25
 _SAMPLES_A_CHUNK = 2**20
 _FEWEST_SAMPLES = 8
+_MOST_UPSAMPLING = 64
 
 
 class SignalFront(Front):
@@ -27,22 +28,26 @@ class SignalFront(Front):
     def __init__(self, layout: Layout, settings: Signal) -> None:
         super().__init__()
         channels, samples = layout.shape
-        step = settings.downsample
-        self.whiten = settings.whiten
-        self.shape = (channels, samples // step)
-        if self.shape[1] < _FEWEST_SAMPLES:
-            raise InputError(f"signal.downsample is {step}, but a signal has {samples} samples.")
-        if settings.high_pass and layout.sample_rate is None:
-            raise InputError("signal.high_pass is in Hz, so the spec needs data.sample_rate.")
-        self.kept = self.shape[1] * step
-        self.margin = self.shape[1] // 2
-        self.padding = self.margin * step
+        self.whiten, rate = settings.whiten, layout.sample_rate
+        for name in ("high_pass", "low_pass", "resample"):
+            if getattr(settings, name) and rate is None:
+                raise InputError(f"signal.{name} is in Hz, so the spec needs data.sample_rate.")
+        self.kept, length = _lengths(settings, samples, rate or 1)
+        self.shape = (channels, length)
+        self.sample_rate = rate and rate * length / self.kept
+        """Of a prepared row."""
+        self.margin = length // 2
+        self.padding = self.margin * self.kept // length
         extended = self.kept + 2 * self.padding
-        self.bins = extended // step // 2 + 1
-        self.lowest_bin = math.ceil(settings.high_pass / (layout.sample_rate or 1) * extended)
-        if self.lowest_bin >= self.bins:
+        self.bins = min(extended, length + 2 * self.margin) // 2 + 1
+        low, high = (
+            each / (rate or 1) * extended for each in (settings.high_pass, settings.low_pass)
+        )
+        self.passed = range(self.bins)[math.ceil(low) : math.floor(high) + 1 if high else None]
+        if not self.passed:
+            limit = f" and signal.low_pass is {settings.low_pass:g} Hz" if high else ""
             raise InputError(
-                f"signal.high_pass is {settings.high_pass:g} Hz, which leaves no frequency."
+                f"signal.high_pass is {settings.high_pass:g} Hz{limit}, which leaves no frequency."
             )
         rise = torch.hann_window(2 * self.padding)[: self.padding]
         tukey = torch.cat([rise, torch.ones(self.kept), rise.flip(0)])
@@ -67,7 +72,7 @@ class SignalFront(Front):
             # Bins that hold only rounding error must not be raised to the level of the rest.
             floor = (total.amax(dim=1, keepdim=True) * 1e-6).clamp_min(1e-12)
             self.response.copy_(len(rows) / torch.maximum(total, floor))
-        self.response[:, : self.lowest_bin] = 0
+        self.response[:, : self.passed.start] = self.response[:, self.passed.stop :] = 0
         filtered = torch.cat([self(chunk) for chunk in sample[:: max(1, len(sample) // 4)]])
         spread = filtered.square().mean(dim=(0, 2)).sqrt()
         self.response /= torch.where(spread > 0, spread, 1)[:, None]
@@ -86,3 +91,22 @@ class SignalFront(Front):
         extended = torch.cat([before, signal, after], dim=-1).mul_(self.window)
         spectrum: Tensor = torch.fft.rfft(extended)[..., : self.bins]
         return spectrum
+
+
+def _lengths(settings: Signal, samples: int, rate: float) -> tuple[int, int]:
+    """The samples that are used, and those that they become, which span the same time."""
+    step, new_rate = settings.downsample, settings.resample
+    if new_rate is None:
+        if samples // step < _FEWEST_SAMPLES:
+            raise InputError(f"signal.downsample is {step}, but a signal has {samples} samples.")
+        return samples // step * step, samples // step
+    if step > 1:
+        raise InputError("signal.resample and signal.downsample are both set. Choose one.")
+    # Both are even, so that the extension by half of each is a whole number of samples.
+    half, new_half = samples // 2, round(samples // 2 * new_rate / rate)
+    if not _FEWEST_SAMPLES <= 2 * new_half <= _MOST_UPSAMPLING * samples:
+        raise InputError(
+            f"signal.resample is {new_rate:g} Hz, which turns {samples} samples into "
+            f"{2 * new_half}. It must give from {_FEWEST_SAMPLES} to {_MOST_UPSAMPLING * samples}."
+        )
+    return 2 * half, 2 * new_half

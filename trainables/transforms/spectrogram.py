@@ -27,3 +27,13 @@ class Spectrogram(nn.Module):
             if power.shape[2:] != (self.size, self.size):
                 power = functional.adaptive_avg_pool2d(power, self.size)
             return power.log1p().transpose(2, 3).contiguous(memory_format=torch.channels_last)
+
+
+class FrequencyChannel(nn.Module):
+    """Adds a plane that rises from -1 to 1 with frequency, which convolutions cannot else see."""
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        rows, _, height, width = pictures.shape
+        ramp = torch.arange(height, device=pictures.device)[:, None] * (2 / height) - 1
+        planes = torch.cat([pictures, ramp.expand(rows, 1, height, width)], dim=1)
+        return planes.contiguous(memory_format=torch.channels_last)
