@@ -37,4 +37,10 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'unshaken' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    found = getattr(importlib.import_module(_HOMES[name]), name)
+    from platform.s3.verbs import SWAPS, taking_urls
+
+    if name in SWAPS:
+        found = globals()[name] = taking_urls(found)
+        found.__module__ = __name__  # Where pickle looks for it.
+    return found

@@ -1,12 +1,13 @@
 """`unshaken blend`. It imports nothing heavy until it runs, so that `--help` is quick."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ensembling.errors import InputError, some_of
 from ensembling.figures import decimals_for
+from platform.s3.urls import shown
+from platform.s3.verbs import taking_urls
 
 if TYPE_CHECKING:
     from ensembling.outputs import BlendResult
@@ -28,31 +29,30 @@ _fit, _board = _in_panel("The blend"), _in_panel("The leaderboard")
 
 Text = str | None
 Texts = list[str] | None
-Where = Path | None
 Count = int | None
 
 
 def blend_command(
     folder: Annotated[
-        Where, typer.Argument(metavar="[OUT]", help="A search's output folder.", show_default=False)
+        Text, typer.Argument(metavar="[OUT]", help="A search's output folder.", show_default=False)
     ] = None,
     members: Annotated[
         Texts, _members("Names, patterns, a tag, an MLflow filter or a compare URL.", "CHOICE")
     ] = None,
-    oof: Annotated[Where, _members("A folder of out-of-fold files, one a model.", "DIR")] = None,
-    test: Annotated[Where, _members("Their test files, if in another folder.", "DIR")] = None,
+    oof: Annotated[Text, _members("A folder of out-of-fold files, one a model.", "DIR")] = None,
+    test: Annotated[Text, _members("Their test files, if in another folder.", "DIR")] = None,
     searches: Annotated[
-        list[Path] | None, _members("Another search's folder. Repeatable.", "OUT", "--with")
+        Texts, _members("Another search's folder. Repeatable.", "OUT", "--with")
     ] = None,
     experiment: Annotated[Texts, _members("An MLflow experiment. Repeatable.", "NAME")] = None,
     tracking_uri: Annotated[Text, _members("The MLflow store, without a search.", "URI")] = None,
     check_folds: Annotated[bool | None, _members("Refuse members with different folds.")] = None,
-    target: Annotated[Where, _labels("A table: id, label, and perhaps fold, group.", "CSV")] = None,
+    target: Annotated[Text, _labels("A table: id, label, and perhaps fold, group.", "CSV")] = None,
     metric: Annotated[
         Text, _labels("auc, log_loss, accuracy, kappa, f1, rmse, mae or FILE.py:function.", "NAME")
     ] = None,
-    out: Annotated[Where, _labels("Where to write the results.", "DIR")] = None,
-    sample_submission: Annotated[Where, _labels("The submission's layout.", "CSV")] = None,
+    out: Annotated[Text, _labels("Where to write the results.", "DIR")] = None,
+    sample_submission: Annotated[Text, _labels("The submission's layout.", "CSV")] = None,
     id_column: Annotated[Text, _labels("The ids' column.", "COL", "--id")] = None,
     label: Annotated[Texts, _labels("The label's column. Repeat for multi-label.", "COL")] = None,
     fold: Annotated[Text, _labels("The folds' column.", "COL")] = None,
@@ -87,7 +87,7 @@ def blend_command(
     from platform.blending import blend
 
     pairs = (text.rpartition("=") for text in public_score or ())
-    result = blend(
+    result = taking_urls(blend)(
         destination,
         members=members,
         oof=oof,
@@ -154,7 +154,7 @@ def print_result(result: "BlendResult") -> None:
     lines["Members"] = some_of(weights, _MOST_WEIGHTS_SHOWN)
     if len(result.leaderboard) > 2 and result.out / "submission.csv" in result.files:
         lines["Two finals"] = " and ".join(result.finals)
-    lines["Files"] = f"{result.out}: {', '.join(file.name for file in result.files)}"
+    lines["Files"] = f"{shown(result.out)}: {', '.join(file.name for file in result.files)}"
     width = max(map(len, lines))
     print("", *(f"{name:<{width}}  {text}" for name, text in lines.items()), sep="\n")
     for note in result.notes:

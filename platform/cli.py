@@ -10,6 +10,7 @@ import typer
 import unshaken
 from ensembling.errors import InputError
 from platform.blend_command import blend_command
+from platform.s3.verbs import taking_urls
 
 app = typer.Typer(
     help="Search hyperparameters on Ray, blend the trials, and estimate the private score.",
@@ -37,7 +38,7 @@ def _options(
 
 @app.command()
 def init(
-    data: Annotated[Path, typer.Argument(help="A folder, a table of files, or an .npz.")],
+    data: Annotated[str, typer.Argument(help="A folder, a table of files, an .npz, or s3://.")],
     spec: Annotated[
         Path, typer.Option("-o", "--out", metavar="SPEC", help="The spec to write.")
     ] = Path("spec.yaml"),
@@ -66,9 +67,12 @@ def init(
 @app.command()
 def search(
     spec: Annotated[str, typer.Argument(help="A YAML file, or the name of a shipped space.")],
-    data: Annotated[Path | None, typer.Option(metavar="DIR", help="The data's folder.")] = None,
+    data: Annotated[
+        str | None, typer.Option(metavar="DIR", help="The data's folder, or s3://.")
+    ] = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where results go. [default: runs/NAME]")
+        str | None,
+        typer.Option(metavar="DIR", help="A folder for results, or s3://. [default: runs/NAME]"),
     ] = None,
     budget: Annotated[
         str | None, typer.Option(metavar="TIME", help="Wall time in all, such as 10m or 1h30m.")
@@ -97,10 +101,12 @@ def search(
     from platform.searching import plan, search
 
     if dry_run:
-        planned = plan(spec, data=data, budget=budget, trials=trials, set=overrides or ())
+        planned = taking_urls(plan)(
+            spec, data=data, budget=budget, trials=trials, set=overrides or ()
+        )
         print(*planned.lines(), sep="\n")
         return
-    search(
+    taking_urls(search)(
         spec,
         data=data,
         out=out,
@@ -119,22 +125,24 @@ app.command("blend")(blend_command)
 
 @app.command()
 def predict(
-    model: Annotated[Path, typer.Argument(help="A search's model folder.")],
-    inputs: Annotated[list[Path], typer.Argument(help="A folder, a table, an array, or files.")],
-    out: Annotated[Path, typer.Option("-o", "--out", metavar="CSV", help="The file to write.")],
+    model: Annotated[str, typer.Argument(help="A search's model folder.")],
+    inputs: Annotated[list[str], typer.Argument(help="A folder, a table, an array, or files.")],
+    out: Annotated[str, typer.Option("-o", "--out", metavar="CSV", help="The file to write.")],
     files: Annotated[
-        Path | None,
+        str | None,
         typer.Option(metavar="DIR", help="Where a table's files are, if not beside it."),
     ] = None,
 ) -> None:
     """Predict new files with a saved blend. It needs no network, Ray or MLflow."""
     from trainables.saved_model import predict
 
-    print(f"Wrote {len(predict(model, inputs, out, files=files)):,} rows to {out}")
+    # A file's id is its tidied path, in which a URL would lose a slash.
+    names = [name if "://" in name else str(Path(name)) for name in inputs]
+    print(f"Wrote {len(taking_urls(predict)(model, names, out, files=files)):,} rows to {out}")
 
 
 @app.command()
-def status(out: Annotated[Path, typer.Argument(help="A search's output folder.")]) -> None:
+def status(out: Annotated[str, typer.Argument(help="A search's output folder.")]) -> None:
     """Show how a search stands, while it runs or after."""
     from platform.status import print_status, status
 
@@ -143,7 +151,7 @@ def status(out: Annotated[Path, typer.Argument(help="A search's output folder.")
 
 @app.command()
 def ui(
-    out: Annotated[Path, typer.Argument(help="A search's output folder.")],
+    out: Annotated[str, typer.Argument(help="A search's output folder.")],
     port: Annotated[int | None, typer.Option(help="By default 5000, or a free one.")] = None,
 ) -> None:
     """Open the trials as a leaderboard in the MLflow UI, on this machine only."""

@@ -20,6 +20,7 @@ from ensembling.table import Problem
 from platform import starter_spaces
 from platform.mistakes import validated
 from platform.recognising import Found, Hints, recognise
+from platform.s3.urls import errors_by_url, is_url, shown
 from trainables.data.layout import Layout
 from trainables.data.source import open_source
 from trainables.data.spec import DataSpec
@@ -36,6 +37,7 @@ class Started:
     findings: list[str]
 
 
+@errors_by_url()
 def init(
     data: str | Path,
     spec: str | Path = "spec.yaml",
@@ -53,6 +55,10 @@ def init(
     if spec.exists() and not force:
         raise InputError(f"{spec} exists. Choose another name, or pass --force to replace it.")
     hints = Hints([label] if isinstance(label, str) else label, group, fold)
+    if is_url(data):
+        from platform.s3.mirror import fetched
+
+        data = fetched(data, with_neighbours=True)
     found = recognise(Path(data).expanduser().resolve(), hints)
     if found.may_be_ordered and not metric:
         found.remarks.append("If the labels are levels or amounts, pass --metric kappa or rmse.")
@@ -99,6 +105,7 @@ def _head(found: Found, spec: Path) -> Iterator[str]:
     folder = spec.resolve().parent
     is_near = found.root.is_relative_to(folder.parent) and folder.parent != Path(folder.anchor)
     root = os.path.relpath(found.root, folder) if is_near else str(found.root)
+    root = url if is_url(url := shown(found.root)) else root
     yield "data:"
     for key, value in {"root": root, **found.data}.items():
         yield f"  {key}: {_scalar(value)}"

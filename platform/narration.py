@@ -5,6 +5,7 @@ from pathlib import Path
 
 from platform.driver import Driver
 from platform.progress import Progress, tally_of
+from platform.s3.urls import shown
 from platform.status import clock
 
 
@@ -26,14 +27,14 @@ def introduce(driver: Driver, progress: Progress) -> None:
 
 
 def next_steps(driver: Driver, folder: Path, progress: Progress) -> None:
-    out = shlex.quote(str(folder))
+    out, model = (shlex.quote(shown(path)) for path in (folder, folder / "model"))
     spec = driver.search.spec
     larger = [f"--budget {round(2 * spec.budget / 60) or 1}m"] if spec.budget else []
     larger += [f"--trials {2 * spec.trials}"] if spec.trials else []
     steps = {
         f"unshaken ui {out}": "compare the trials in MLflow, and tag some",
         f"unshaken blend {out} --members TAG": "blend only those",
-        f"unshaken predict {shlex.quote(str(folder / 'model'))} FILES -o new.csv": "use the blend",
+        f"unshaken predict {model} FILES -o new.csv": "use the blend",
     }
     if driver.interrupted:
         steps["the same search again"] = "go on from here"

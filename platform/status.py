@@ -13,6 +13,7 @@ from filelock import Timeout
 
 from ensembling.figures import decimals_for
 from platform.records import TrialRecord, ranked
+from platform.s3.urls import errors_by_url, is_url, shown
 from platform.workspace import Workspace, count_states
 
 _MOST_SHOWN = 5
@@ -38,6 +39,7 @@ class LatestBlend:
 @dataclass(frozen=True)
 class Status:
     out: Path
+    """For a search on S3, a local copy of its records."""
     is_live: bool
     disk_bytes: int
     metric: str | None = None
@@ -53,18 +55,27 @@ class Status:
 
 def status(out: str | Path) -> Status:
     """How the search in `out` stands. It is safe while the search runs."""
+    if is_url(out):
+        from platform.s3.working_copy import records
+
+        with errors_by_url():
+            return _status(*records(out))
     out = Path(out).expanduser()
+    is_live = _is_live(Workspace(out))
+    return _status(out, is_live, _bytes_in(out))
+
+
+def _status(out: Path, is_live: bool, disk_bytes: int) -> Status:
     workspace = Workspace(out)
-    is_live = _is_live(workspace)
     if is_live and not workspace.manifest_file.exists():
-        return Status(out, is_live, _bytes_in(workspace.root))
+        return Status(out, is_live, disk_bytes)
     seconds, records = workspace.manifest.seconds_spent, workspace.trials()
     problem = json.loads((workspace.data / "problem.json").read_bytes())
     sign = 1 if problem["greater_is_better"] else -1
     return Status(
         out=out,
         is_live=is_live,
-        disk_bytes=_bytes_in(workspace.root),
+        disk_bytes=disk_bytes,
         metric=problem["metric"],
         seconds_spent=seconds,
         trials=count_states(records),
@@ -79,7 +90,7 @@ def status(out: str | Path) -> Status:
 
 
 def print_status(status: Status) -> None:
-    print(*_lines(status), sep="\n")
+    print(*map(shown, _lines(status)), sep="\n")
 
 
 def clock(seconds: float) -> str:
@@ -173,12 +184,12 @@ def _lines(status: Status) -> Iterator[str]:
 
 
 def _next_steps(status: Status) -> Iterator[tuple[str, str]]:
-    out, then = shlex.quote(str(status.out)), status.blend.trials if status.blend else {}
+    out, then = shlex.quote(shown(status.out)), status.blend.trials if status.blend else {}
     yield f"unshaken ui {out}", "compare the trials in MLflow, and tag some"
     if any(status.trials[state] > then.get(state, 0) for state in ("complete", "screened")):
         yield f"unshaken blend {out}", "take in the trials that have not been blended"
     if status.blend:
-        model = shlex.quote(str(status.out / "model"))
+        model = shlex.quote(shown(status.out / "model"))
         yield f"unshaken predict {model} FILES -o new.csv", "use the blend"
     if status.is_live:
         return

@@ -1,5 +1,6 @@
 """`unshaken ui`: MLflow's UI on a search's runs, from one process that listens on loopback."""
 
+import atexit
 import os
 import shlex
 import signal
@@ -7,13 +8,14 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
 
 from ensembling.errors import InputError
+from platform.s3.urls import errors_by_url, is_url
 from platform.workspace import Workspace
 
 _HOST = "127.0.0.1"
@@ -28,10 +30,12 @@ class Ui:
     """The blends, newest first."""
     process: "subprocess.Popen[bytes] | None" = None
     """None where the search has a tracking server of its own."""
+    _closing: ExitStack = field(default_factory=ExitStack, repr=False, compare=False)
 
     def stop(self) -> None:
-        if self.process:
-            _end(self.process)
+        with self._closing:
+            if self.process:
+                _end(self.process)
 
     def __enter__(self) -> Self:
         return self
@@ -42,10 +46,31 @@ class Ui:
 
 def ui(out: str | Path, port: int | None = None) -> Ui:
     """Serves the UI until `stop()`, or until this program ends."""
+    with errors_by_url(), ExitStack() as stack:
+        folder = _local_copy(out, stack) if is_url(out) else Path(out).expanduser()
+        served = Ui(*_open(Workspace(folder), port), stack.pop_all())
+    if is_url(out):
+        atexit.register(served.stop)  # The last tags are still to be sent.
+    return served
+
+
+def _local_copy(url: str, stack: ExitStack) -> Path:
+    from platform.s3.lease import TakenError
+    from platform.s3.working_copy import view, working_copy
+
+    try:
+        return stack.enter_context(working_copy(url, "ui"))
+    except TakenError as error:
+        print(f"{error}\nThis shows it as it stands now, and keeps no tags.", file=sys.stderr)
+        return view(url)
+
+
+def _open(
+    workspace: Workspace, port: int | None
+) -> tuple[str, str, "subprocess.Popen[bytes] | None"]:
     from platform import board
     from platform.tracking import open_store
 
-    workspace = Workspace(Path(out).expanduser())
     store = open_store(workspace)
     board.store_views(store, workspace, workspace.trials())
     address, process = urlsplit(store.uri), None
@@ -54,7 +79,7 @@ def ui(out: str | Path, port: int | None = None) -> Ui:
     else:
         port = _free_port(port)
         server, process = f"http://{_HOST}:{port}", _start(workspace, store.uri, port)
-    return Ui(
+    return (
         board.link(server, store, workspace, "trials"),
         board.link(server, store, workspace, "blends"),
         process,
@@ -77,7 +102,7 @@ def serve_until_stopped(out: str | Path, port: int | None = None) -> None:
             if served.process:
                 print("\nCtrl-C stops the server.", flush=True)
                 served.process.wait()
-                raise OSError(f"The MLflow server stopped. See {_log(Workspace(Path(out)))}.")
+                raise OSError(f"The MLflow server stopped. See logs/ui.log in {out}.")
     finally:
         signal.signal(signal.SIGTERM, before)
 

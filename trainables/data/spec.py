@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, field_validator
 
 from ensembling.table import TaskKind
 from trainables.data.layout import Kind
@@ -15,7 +15,9 @@ class DataSpec(Settings):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     root: Path | None = Field(
-        None, description="The folder that the other paths start from. `--data` sets it."
+        None,
+        description="The folder, or [`s3://` prefix](s3.md), that the other paths start from. "
+        "`--data` sets it.",
     )
     train: Path | None = Field(
         None,
@@ -86,3 +88,11 @@ class DataSpec(Settings):
     simulate: Simulation | None = Field(
         None, description="Simulated gravitational-wave data, used when there is no root."
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_url(cls, value: object) -> object:
+        """By now a local copy has taken the place of a root on S3."""
+        if isinstance(value, str) and value.startswith("s3://"):
+            raise ValueError(f"{value}: only the root may be a URL. Give this as a path under it.")
+        return value
