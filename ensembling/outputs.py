@@ -13,6 +13,7 @@ from ensembling.outcome import Outcome
 from ensembling.prediction_files import prediction_frame
 from ensembling.storage import write_text
 from ensembling.submission import write_csv
+from ensembling.table import Shift
 
 SUMMARY, REPORT, SUBMISSION, MODEL = "summary.json", "report.html", "submission.csv", "model"
 FINALS = ("final_1.csv", "final_2.csv")
@@ -44,6 +45,8 @@ class BlendResult:
     trials: dict[str, int]
     notes: list[str]
     out: Path
+    shift: Shift | None = field(default=None, repr=False)
+    """Adversarial validation of the training rows against the test rows."""
 
     @classmethod
     def of(cls, outcome: Outcome, out: Path, trials: dict[str, int] | None) -> "BlendResult":
@@ -71,6 +74,7 @@ class BlendResult:
             trials=trials or {"complete": len(outcome.members), "pruned": 0, "failed": 0},
             notes=outcome.notes,
             out=out,
+            shift=outcome.problem.shift,
         )
 
     @property

@@ -60,6 +60,39 @@ class Truth:
 
 
 @dataclass(frozen=True)
+class Shift:
+    """How well a cross-validated classifier tells test rows from training rows."""
+
+    auc: float
+    interval: tuple[float, float]
+    """90%."""
+    chance: float
+    """The AUC that a test set from the training rows' population stays under 99 times in 100."""
+    differs: bool
+    differences: tuple[str, ...]
+    """What sets the test rows apart most, where they differ."""
+    train_rows: int
+    test_rows: int
+    by_group: bool
+    """Whether `chance` is for a test set of new groups."""
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        if not self.differs:
+            return ()
+        chance = "new groups alone reach" if self.by_group else "chance reaches"
+        remedy = (
+            "" if self.by_group else " If rows come in groups, such as patients, set data.group."
+        )
+        return (
+            "The test rows differ from the training rows: a classifier tells them apart with AUC "
+            f"{self.auc:.3f}, where {chance} {self.chance:.3f}. They stand out most in "
+            f"{', '.join(self.differences)}. The estimate and its interval hold for rows like the "
+            f"training rows, so the test score may fall outside them.{remedy}",
+        )
+
+
+@dataclass(frozen=True)
 class Problem:
     """Everything that a blend needs to know besides its members."""
 
@@ -77,6 +110,8 @@ class Problem:
     """The labels of `test_ids`, where they are known. They only score the finished blend."""
     notes: tuple[str, ...] = ()
     """What a reader of the score must know, such as that the data is simulated."""
+    shift: Shift | None = None
+    """Where a search has compared the test rows' inputs with the training rows'."""
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from ensembling.storage import atomically
 from ensembling.submission import Layout as SubmissionLayout
 from ensembling.table import Member
 from platform.assigning import assign_rows
+from platform.shift import measure_shift
 from platform.space_parsing import check_input_kind
 from platform.spec import Search, Spec
 from platform.workspace import Manifest, Workspace
@@ -130,6 +132,9 @@ def _write_data(spec: Spec, source: Source, layout: Layout, folder: Path) -> str
         row_digests, layout = _decode(source, layout, draft / INPUTS)
         problem, extra, rows = assign_rows(spec, source, row_digests)
         write_index(draft, layout, rows, source.metadata, extra)
+        inputs, groups = np.load(draft / INPUTS, mmap_mode="r"), problem.train.groups
+        if shift := measure_shift(inputs, source.metadata, layout, rows, groups, spec.seed):
+            problem = replace(problem, shift=shift, notes=(*problem.notes, *shift.warnings))
         write_problem(draft, problem)
     return digest(row_digests)
 

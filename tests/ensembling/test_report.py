@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
@@ -10,9 +11,9 @@ from benchmarks.blend_data import competition
 from ensembling import diagnostics
 from ensembling.options import BlendOptions
 from ensembling.outcome import blend_members
-from ensembling.outputs import BlendResult
+from ensembling.outputs import BlendResult, write_outputs
 from ensembling.report import render_report, tables
-from ensembling.table import Member, Task
+from ensembling.table import Member, Shift, Task
 
 QUICK = BlendOptions(draws=64, steps=8)
 AWKWARD = r"<b>$\x$ & {{猫}}"
@@ -128,3 +129,27 @@ def test_a_member_adds_what_the_blend_loses_without_it():
     adds = diagnostics.contributions(outcome, ["m00", "m02"])
     assert adds["m00"] == pytest.approx(error(members[1:]) - error(members))
     assert adds["m02"] == pytest.approx(error(members[:2]) - error(members))
+
+
+@pytest.mark.parametrize(
+    ("chance", "by_group", "verdict"),
+    [
+        (0.6, False, "The test rows differ"),
+        (0.8, False, "It finds no difference."),
+        (0.8, True, "The test rows differ no more than new groups do"),
+        (0.999, True, "The groups are too few or too distinct to show whether"),
+    ],
+)
+def test_adversarial_validation_is_in_the_report_and_the_summary(
+    chance, by_group, verdict, tmp_path
+):
+    shift = Shift(0.7, (0.65, 0.75), chance, chance < 0.7, (AWKWARD,), 60, 30, by_group)
+    problem, members = competition("auc", n_rows=60, n_members=1)
+    outcome = blend_members(replace(problem, shift=shift), members, QUICK)
+    write_outputs(outcome, BlendResult.of(outcome, tmp_path, None))
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "<b>0.700</b> (90% interval 0.650 to 0.750)" in page
+    assert f"<b>{verdict}" in page
+    assert AWKWARD not in page
+    assert ("{{猫}}" in page) == shift.differs == bool(shift.warnings)
+    assert json.loads((tmp_path / "summary.json").read_bytes())["shift"]["interval"] == [0.65, 0.75]

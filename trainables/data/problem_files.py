@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from ensembling.metrics import METRICS
-from ensembling.table import Problem, Task, Truth
+from ensembling.table import Problem, Shift, Task, Truth
 
 _OPTIONAL_COLUMNS = ("folds", "groups", "weights")
 _LABELLED_PARTS = ("train", "holdout", "solution")
+_SHIFT = "shift.json"
 
 
 def write_problem(folder: Path, problem: Problem) -> None:
@@ -21,6 +22,8 @@ def write_problem(folder: Path, problem: Problem) -> None:
             write_truth(folder, part, truth)
     if problem.test_ids is not None:
         pd.DataFrame({"id": problem.test_ids}).to_parquet(folder / "test.parquet")
+    if problem.shift is not None:
+        (folder / _SHIFT).write_text(json.dumps(asdict(problem.shift), indent=1), encoding="utf-8")
     described = {
         "task": asdict(problem.task),
         "metric": problem.metric,
@@ -41,6 +44,8 @@ def read_problem(folder: Path) -> Problem:
             described[part] = read_truth(folder, part, task)
     if (file := folder / "test.parquet").exists():
         described["test_ids"] = pd.read_parquet(file)["id"].to_numpy(object)
+    if (file := folder / _SHIFT).exists():
+        described["shift"] = Shift(**_with_tuples(json.loads(file.read_bytes())))
     return Problem(task=task, **described)
 
 
