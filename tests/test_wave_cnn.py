@@ -5,9 +5,10 @@ import torch
 from torch import nn
 
 from ensembling.errors import InputError
+from trainables.families.gem import GeM
 from trainables.families.layers import DenseHead, StochasticDepth
 from trainables.families.wave_cnn import WaveCnnSettings, wave_network
-from trainables.families.wave_layers import Block, Cbam, GeM, SplitAttention
+from trainables.families.wave_layers import Block, Cbam, SplitAttention
 
 SMALL = {"width": 3, "first_kernel": 16, "kernel": 8, "head_width": 8}
 EXTRAS = {"cbam": True, "split_attention": True, "survival": 0.5, "mc_dropout": 4}

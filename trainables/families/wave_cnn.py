@@ -12,6 +12,8 @@ from pydantic import Field
 from torch import nn
 
 from trainables.families.base import Context
+from trainables.families.fft_convolution import Convolution
+from trainables.families.gem import GeM
 from trainables.families.layers import Activated, ConcatPool, DenseHead, StochasticDepth
 from trainables.families.network import NetworkFamily
 from trainables.families.wave_layers import (
@@ -20,7 +22,6 @@ from trainables.families.wave_layers import (
     Branched,
     Branches,
     Cbam,
-    GeM,
     SplitAttention,
     convolution,
     normed,
@@ -108,7 +109,7 @@ def _v0(settings: WaveCnnSettings, inputs: int, samples: int) -> tuple[list[nn.M
     for widening, taps, window in zip((1, 1, 2, 2, 4, 4), kernels, (1, 8, 1, 6, 1, 4), strict=True):
         outputs = widening * settings.width
         padding = 0 if samples >= 2 * taps else taps // 2  # Or a short signal would run out.
-        layers.append(nn.Conv2d(inputs, outputs, (1, taps), padding=(0, padding)))
+        layers.append(Convolution(inputs, outputs, taps, padding=padding))
         layers += [*([GeM(window)] if window > 1 else []), nn.BatchNorm2d(outputs), nn.ELU()]
         inputs, samples = outputs, max(1, (samples + 2 * padding - taps + 1) // window)
     return [*layers, nn.Flatten()], inputs * samples

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn import functional
 
 from ensembling.errors import InputError
+from trainables.families.fft_convolution import Convolution
 from trainables.settings import Settings
 
 
@@ -70,26 +70,13 @@ class Block(nn.Module):
 def convolution(
     inputs: int, outputs: int, taps: int, stride: int = 1, groups: int = 1, bias: bool = False
 ) -> nn.Module:
-    """As a 2-D convolution one row high, because only those have channels-last kernels."""
+    """It keeps the length, but for its stride."""
     taps += 1 - taps % 2  # An odd kernel keeps the two paths of a block the same length.
-    return nn.Conv2d(inputs, outputs, (1, taps), (1, stride), (0, taps // 2), 1, groups, bias)
+    return Convolution(inputs, outputs, taps, stride, taps // 2, groups, bias)
 
 
 def normed(inputs: int, outputs: int, taps: int, stride: int = 1) -> nn.Sequential:
     return nn.Sequential(convolution(inputs, outputs, taps, stride), nn.BatchNorm2d(outputs))
-
-
-class GeM(nn.Module):
-    """The generalised mean of each window, with a learned power (Radenovic et al. 2018)."""
-
-    def __init__(self, window: int) -> None:
-        super().__init__()
-        self.window, self.power = window, nn.Parameter(torch.full((1,), 3.0))
-
-    def forward(self, features: Tensor) -> Tensor:
-        raised = features.float().clamp_min(1e-6).pow(self.power)
-        means = functional.avg_pool2d(raised, (1, min(self.window, features.shape[3])))
-        return means.pow(1 / self.power).to(features.dtype)
 
 
 class Cbam(nn.Module):

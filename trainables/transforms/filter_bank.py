@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from ensembling.errors import InputError
 from trainables.settings import Signal
+from trainables.transforms.chunks import row_chunks
 
 Kernel = NDArray[np.complex128]
 """Its tap number `len // 2` lies on the moment that it measures."""
@@ -22,7 +23,6 @@ _MORLET_OMEGA, _MORLET_SUPPORT = 6, 10
 _LONGEST_KERNEL = 2**17
 _FRAMES_A_KERNEL = 8
 """A kernel's magnitude changes little within this part of its length."""
-_CPU_VALUES_A_CHUNK = 2**20
 
 
 class FilterBank(nn.Module):
@@ -61,9 +61,7 @@ class FilterBank(nn.Module):
     def forward(self, signals: Tensor) -> Tensor:
         flat = signals.flatten(0, -2)
         values = len(self.positions) * len(self.spectra) * self.spectra.shape[2]
-        # On a CPU, a few rows at a time stay in its cache.
-        step = len(flat) if flat.is_cuda else max(1, _CPU_VALUES_A_CHUNK // values)
-        magnitudes = torch.cat([self._magnitudes(rows) for rows in flat.split(step)])
+        magnitudes = torch.cat([self._magnitudes(flat[rows]) for rows in row_chunks(flat, values)])
         return magnitudes.unflatten(0, signals.shape[:-1])
 
     def _magnitudes(self, rows: Tensor) -> Tensor:
