@@ -419,3 +419,14 @@ def test_every_command_from_init_to_predict(s3, machine, tmp_path, monkeypatch, 
     assert not fetched_any("units/", "inputs.npy")
     Path("submission.csv").write_bytes(s3.get("submission.csv"))
     pd.testing.assert_frame_equal(pd.read_csv("new.csv"), pd.read_csv("submission.csv"), atol=1e-4)
+
+
+def test_prediction_files_blend_from_and_to_a_bucket(s3):
+    rows = range(40)
+    s3.put("data/train.csv", "id,y\n" + "".join(f"{row},{row % 2}\n" for row in rows))
+    s3.put("data/train.csv.old")
+    s3.put("data/oof/a.csv", "id,y\n" + "".join(f"{row},{0.1 + row % 2 * 0.8}\n" for row in rows))
+    files = {"oof": f"{DATA}/oof", "target": f"{DATA}/train.csv"}
+    assert unshaken.blend(OUT, **files, metric="accuracy", method="mean", draws=100).score == 1
+    assert s3.moved("GetObject") == {"data/train.csv", "data/oof/a.csv"}
+    assert json.loads(s3.get("summary.json"))["score"] == 1
