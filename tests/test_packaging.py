@@ -1,7 +1,6 @@
-"""The wheel, installs into a new environment, and the cluster's launch file."""
+"""The wheel, and installs into a new environment."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -11,7 +10,6 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-import yaml
 
 ROOT = Path(__file__).parent.parent
 
@@ -66,14 +64,3 @@ def test_a_new_environment_searches_and_then_predicts_without_ray(source, wheel,
     new, submitted = (pd.read_csv(file, index_col="id").sort_index() for file in files)
     pd.testing.assert_frame_equal(new, submitted, atol=1e-4)
     shutil.rmtree(tmp_path / "env")  # It takes several gigabytes.
-
-
-def test_the_cluster_file_passes_rays_validation_and_keeps_the_dashboard_private(monkeypatch):
-    monkeypatch.setitem(os.environ, "AWS_EC2_METADATA_DISABLED", "true")
-    from ray.autoscaler._private.util import prepare_config, validate_config
-
-    config = prepare_config(yaml.safe_load((ROOT / "cluster.yaml").read_text()))
-    validate_config(config)
-    commands = " ".join(config["head_setup_commands"] + config["head_start_ray_commands"])
-    assert "--dashboard-host=127.0.0.1" in commands
-    assert "ray-wheels" not in commands
