@@ -1,10 +1,14 @@
 """The published 1-D networks: their sizes, their options, and other shapes of signal."""
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
 
+import unshaken
 from ensembling.errors import InputError
+from tests.samples import quick, search_here, spec
 from trainables.families.gem import GeM
 from trainables.families.layers import DenseHead, StochasticDepth
 from trainables.families.wave_cnn import WaveCnnSettings, wave_network
@@ -128,3 +132,34 @@ def test_monte_carlo_dropout_is_the_mean_with_only_dropout_in_training_mode():
         without = plain.eval()(features)
         assert (head(features) - mean).abs().mean() < (without - mean).abs().mean() / 2
         assert torch.equal(head(features), head(features))
+
+
+@pytest.mark.parametrize("design", ["v0", "v2"])
+def test_half_precision_gives_nearly_the_same_outputs_and_every_gradient(design):
+    torch.manual_seed(0)
+    settings = WaveCnnSettings(design=design, activation="leaky_relu", **SMALL, **EXTRAS)
+    network, signals = wave_network(settings, (2, 64), 3).eval(), torch.randn(2, 2, 64)
+    with torch.autocast("cpu", torch.bfloat16):
+        outputs = network(signals)
+    outputs.sum().backward()
+    torch.testing.assert_close(outputs.float(), network(signals), atol=0.02, rtol=0)
+    assert all(weight.grad.isfinite().all() for weight in network.parameters())
+
+
+def test_a_saved_model_with_every_option_gives_the_submission_for_a_single_row(signals, tmp_path):
+    augment = {"negate": True, "swap": [0, 1], "bin_dropout": 0.05, "views": "by_frequency"}
+    settings = quick(
+        "wave_cnn",
+        **EXTRAS,
+        design="v1",
+        epochs=1,
+        tta=6,
+        augment=augment | {"draw": "one"},
+        signal={"whiten": True, "low_pass": 30, "resample": 70},
+    )
+    tree = spec(signals, {"wave_cnn": settings}, folds=2, data={"sample_rate": 100})
+    search_here(tree, tmp_path)
+    unshaken.blend(tmp_path)
+    last = pd.read_csv(tmp_path / "submission.csv").tail(1)
+    scores = unshaken.load(tmp_path / "model").scores([signals / last.file.item()])
+    np.testing.assert_allclose(scores, last[["ant", "bee", "cat"]], atol=1e-5)

@@ -117,12 +117,19 @@ class Signal(Settings):
     per_octave: Count | None = Field(
         None, description="For `cqt` and `cwt`: rows an octave. By default 48 and 64."
     )
-    hop: Count = Field(8, description="For `cqt` and `cwt`: the fewest samples between columns.")
+    hop: int = Field(
+        8, ge=1, le=4096, description="For `cqt` and `cwt`: the fewest samples between columns."
+    )
     filter_scale: float = Field(
-        0.25, gt=0, description="For `cqt`: a kernel's length, beside one that parts two rows."
+        0.25,
+        gt=0,
+        description="A kernel's length, beside one that tells two rows apart.",
+        json_schema_extra=only_when(**{"signal.picture": "cqt"}),
     )
     window: Literal["flattop", "hann", "blackmanharris"] = Field(
-        "flattop", description="For `cqt`: the kernels' envelope."
+        "flattop",
+        description="The kernels' envelope.",
+        json_schema_extra=only_when(**{"signal.picture": "cqt"}),
     )
     scaling: Literal["standardise", "log1p"] = Field(
         "standardise",

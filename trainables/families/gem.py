@@ -51,7 +51,7 @@ class _GeM(torch.autograd.Function):
             sums = _window_sums(raised, window).clamp_min(_LEAST_SUM)
             log_means = sums.log2().sub_(math.log2(window)).div_(power)
             pooled[rows] = means = log_means.exp2()
-            if learns:
+            if learns and any(ctx.needs_input_grad):
                 torch.div(means, sums, out=by_window[rows])
                 spread = _window_sums(logs.mul_(raised), window).div_(sums).sub_(log_means)
                 torch.mul(spread, means, out=by_power[rows])

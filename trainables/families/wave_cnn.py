@@ -91,13 +91,13 @@ class WaveCnn(NetworkFamily[WaveCnnSettings]):
 
 def wave_network(settings: WaveCnnSettings, shape: tuple[int, ...], outputs: int) -> nn.Sequential:
     """Its last module is the head, and those before it give features of (rows, width)."""
-    if settings.design == "v0":
+    is_v0 = settings.design == "v0"
+    if is_v0:
         layers, features = _v0(settings, *shape)
-        width, activation = 64, nn.ELU
     else:
         layers, features = _Branching(settings, shape[0]).layers(), 16 * settings.width
-        width, activation = 256, settings.new_activation
-    width = settings.head_width or width
+    width = settings.head_width or (64 if is_v0 else 256)
+    activation = nn.ELU if is_v0 else settings.new_activation
     head = DenseHead(features, width, outputs, settings.dropout, activation, settings.mc_dropout)
     return nn.Sequential(*layers, head)
 
