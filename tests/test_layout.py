@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-RAY_WRAPPERS = {"tune_actor.py", "train_team.py"}
+RAY_WRAPPERS = {"tune_actor.py", "train_team.py", "depot_actor.py"}
 
 
 def imports(file):

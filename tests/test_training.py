@@ -9,7 +9,7 @@ import safetensors.torch
 
 import unshaken
 from tests.samples import oof_of, quick, search_here, spec
-from trainables import feed
+from trainables import feed, memory
 from trainables.families import FAMILIES, network
 from trainables.units import Unit
 
@@ -54,7 +54,7 @@ def test_each_task_is_learnt(metric, labels, data, good, images, tmp_path):
 
 def test_streaming_gives_what_keeping_the_rows_gives(images, tmp_path, monkeypatch):
     kept = oof_of(search_here(spec(images), tmp_path / "kept"))
-    monkeypatch.setattr(feed, "CPU_BYTES", 0)
+    monkeypatch.setattr(memory, "CPU_ROOM", 0)
     feed._recent.clear()
     assert np.array_equal(kept, oof_of(search_here(spec(images), tmp_path / "streamed")))
     assert all(one.kept is None for one in feed._recent.values())
@@ -65,7 +65,7 @@ def test_auto_takes_the_faster_precision_and_records_it(images, tmp_path, monkey
     tree = spec(images, {"plain_cnn": quick("plain_cnn", precision="auto", epochs=1)})
     results = {}
     for faster in ("float32", "bfloat16"):
-        monkeypatch.setattr(network, "seconds_a_row", lambda _m, _b, p, _t, f=faster: 1 + (p != f))
+        monkeypatch.setattr(network, "seconds_a_row", lambda _m, _b, p, *_, f=faster: 1 + (p != f))
         driver = search_here(tree, tmp_path / faster)
         results[driver.records[0].resolved["precision"]] = oof_of(driver)
     assert not np.array_equal(results["float32"], results["bfloat16"])
@@ -74,8 +74,10 @@ def test_auto_takes_the_faster_precision_and_records_it(images, tmp_path, monkey
 def test_pseudo_labels_are_the_same_folds_soft_test_predictions(images, tmp_path, monkeypatch):
     from trainables.families import rounds
 
-    phases, train = [], rounds.train
-    monkeypatch.setattr(rounds, "train", lambda m, p, *rest: phases.extend(p) or train(m, p, *rest))
+    phases, new = [], rounds.Training
+    monkeypatch.setattr(
+        rounds, "Training", lambda m, p, *rest: phases.extend(p) or new(m, p, *rest)
+    )
     tree = spec(images, {"plain_cnn": quick("plain_cnn", pseudo_label={"rounds": 2})})
     driver = search_here(tree, tmp_path / "out")
     for number, fold in enumerate(driver.records[0].folds):

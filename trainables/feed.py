@@ -8,19 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainables import team
+from trainables import memory, team
 from trainables.data.dataset import Fold, Rows
 from trainables.model import Batch, through_front
 from trainables.transforms.base import Front
 
-CPU_BYTES = 2**30
-"""What one worker may keep for all its feeds. On a GPU it is a quarter of the memory."""
-
 _RAW_VALUES_A_CHUNK = 2**19
+_MOST_FEEDS = 64
 
 
 class Feed:
-    def __init__(self, front: Front, fold: Fold, room: int) -> None:
+    def __init__(self, front: Front, fold: Fold) -> None:
         """Fits a copy of `front` on the fold's training rows."""
         self.front = copy.deepcopy(front).cpu()
         self.front.fit(fold)
@@ -28,17 +26,17 @@ class Feed:
         self.front.to(self.device)
         self.inputs, self.metadata = fold.inputs, fold.metadata
         self.kept: Tensor | None = None
-        first, n_rows = self(np.arange(1)).prepared, len(self.inputs)
-        if first.nbytes * n_rows <= room:
-            kept = first.new_empty((n_rows, *first.shape[1:]))
-            step = max(1, _RAW_VALUES_A_CHUNK // math.prod(fold.layout.shape))
-            for start in range(0, n_rows, step):
-                kept[start : start + step] = self(np.arange(start, min(start + step, n_rows)))[0]
-            self.kept = kept
+        self._first = self(np.arange(1)).prepared
+        self.nbytes = self._first.nbytes * len(self.inputs)
+        """Of all its rows, if it keeps them."""
 
-    @property
-    def nbytes(self) -> int:
-        return 0 if self.kept is None else self.kept.nbytes
+    def keep(self) -> None:
+        n_rows = len(self.inputs)
+        kept = self._first.new_empty((n_rows, *self._first.shape[1:]))
+        step = max(1, _RAW_VALUES_A_CHUNK // math.prod(self.inputs.shape[1:]))
+        for start in range(0, n_rows, step):
+            kept[start : start + step] = self(np.arange(start, min(start + step, n_rows)))[0]
+        self.kept = kept
 
     def __call__(self, rows: Rows) -> Batch:
         if self.kept is None:
@@ -56,16 +54,17 @@ _recent: OrderedDict[tuple[str, str, int | None], Feed] = OrderedDict()
 def feed_for(front: Front, front_key: str, fold: Fold) -> Feed:
     """A warm worker meets the same front and fold again in trial after trial."""
     key = (front_key, fold.data_key, fold.number if front.learns else None)
-    if key not in _recent:
-        room = _room()
-        _recent[key] = Feed(front, fold, room)
-        while sum(feed.nbytes for feed in _recent.values()) > room or len(_recent) > 64:
-            _recent.popitem(last=False)
-    _recent.move_to_end(key)
-    return _recent[key]
+    feed, room = _recent.pop(key, None) or Feed(front, fold), memory.room_for_rows()
+    needed = feed.nbytes if feed.nbytes <= room else 0
+    while _recent and (sum(kept_bytes()) + needed > room or len(_recent) >= _MOST_FEEDS):
+        _recent.popitem(last=False)
+    if not needed:
+        feed.kept = None
+    elif feed.kept is None:
+        feed.keep()
+    _recent[key] = feed
+    return feed
 
 
-def _room() -> int:
-    if team.device().type == "cuda":
-        return int(torch.cuda.get_device_properties(team.device()).total_memory) // 4
-    return CPU_BYTES
+def kept_bytes() -> list[int]:
+    return [feed.nbytes for feed in _recent.values() if feed.kept is not None]

@@ -3,14 +3,16 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainables import team
+from trainables import memory, team
+from trainables.checkpoint import State
 from trainables.data.dataset import Rows
+from trainables.digests import seed_from
 from trainables.model import Batch, Model
 from trainables.training_settings import Precision
 
@@ -42,12 +44,12 @@ class Examples:
     def __len__(self) -> int:
         return self.n_labelled + self.n_drawn
 
-    def epoch(self, batch_size: int, rng: np.random.Generator) -> Iterator[Lesson]:
-        """This process's share of each batch. A last, smaller batch is left out."""
+    def epoch(self, batch_size: int, rng: np.random.Generator, first: int = 0) -> Iterator[Lesson]:
+        """This process's share of each batch from `first` on. A last, smaller one is left out."""
         drawn = self.n_labelled + rng.permutation(len(self.rows) - self.n_labelled)[: self.n_drawn]
         order = rng.permutation(np.concatenate([np.arange(self.n_labelled), drawn]))
         steps, share = self.steps(batch_size), max(2, min(batch_size, len(self)) // team.size())
-        for batch in np.resize(order, (steps, team.size(), share))[:, team.rank()]:
+        for batch in np.resize(order, (steps, team.size(), share))[first:, team.rank()]:
             at = torch.from_numpy(batch).to(self.wanted.device, non_blocking=True)
             yield Lesson(self.fetch(self.rows[batch]), self.wanted[at], self.weights[at])
 
@@ -71,6 +73,15 @@ class Phase:
     def steps(self) -> int:
         return self.epochs * self.examples.steps(self.batch_size)
 
+    def rate_at(self, step: int) -> float:
+        """A linear warm-up, then half a cosine down to zero."""
+        warm = max(1, round(_WARM_UP * self.steps))
+        if step < warm:
+            return self.learning_rate * (step + 1) / warm
+        return (
+            self.learning_rate * (1 + math.cos(math.pi * (step - warm) / (self.steps - warm))) / 2
+        )
+
 
 @dataclass(frozen=True)
 class Beat:
@@ -84,7 +95,7 @@ class Stepper:
     """One optimiser step after another, for one phase."""
 
     def __init__(self, model: Model, network: nn.Module, phase: Phase, precision: Precision):
-        """`network` is the model, or what keeps it in step with a team."""
+        """`network` is the model, or what compiles it or keeps it in step with a team."""
         self.model, self.network, self.loss = model, network, phase.loss
         kernels = [weight for weight in network.parameters() if weight.ndim > 1]
         others = [weight for weight in network.parameters() if weight.ndim <= 1]
@@ -103,45 +114,98 @@ class Stepper:
         for group in self.optimiser.param_groups:
             group["lr"] = learning_rate
         inputs = self.model.augmentation.random(self.model.front.finish(lesson.batch.prepared))
-        with torch.autocast(self.device, self.dtype, enabled=self.dtype != torch.float32):
-            outputs = self.network(inputs, lesson.batch.metadata)
-        loss = (self.loss(outputs.float(), lesson.wanted) * lesson.weights).mean()
-        self.scaler.scale(loss).backward()
+        # Batch norm needs two rows. The gradients add up to those of the whole batch.
+        n_pieces, total = max(1, min(memory.limits.micro_batches, len(inputs) // 2)), 0.0
+        whole = (inputs, lesson.batch.metadata, lesson.wanted, lesson.weights)
+        for some, metadata, wanted, weights in zip(
+            *(each.tensor_split(n_pieces) for each in whole), strict=True
+        ):
+            with torch.autocast(self.device, self.dtype, enabled=self.dtype != torch.float32):
+                outputs = self.network(some, metadata)
+            loss = (self.loss(outputs.float(), wanted) * weights).sum() / len(inputs)
+            self.scaler.scale(loss).backward()
+            total = loss.detach() + total
         self.scaler.step(self.optimiser)
         self.scaler.update()
         self.optimiser.zero_grad()
-        return loss.detach()
+        return torch.as_tensor(total)
+
+    def state_dict(self) -> State:
+        return {"optimiser": self.optimiser.state_dict(), "scaler": self.scaler.state_dict()}
+
+    def load_state_dict(self, state: State) -> None:
+        self.optimiser.load_state_dict(state["optimiser"])
+        self.scaler.load_state_dict(state["scaler"])
 
 
-def train(model: Model, phases: Sequence[Phase], precision: Precision, seed: int) -> Iterator[Beat]:
-    """Trains `model` in place. It yields often, at the same steps in every process of a team."""
-    network: nn.Module = model
-    if team.size() > 1:
-        network = nn.parallel.DistributedDataParallel(network, broadcast_buffers=False)
-    batches = np.random.default_rng(seed)  # Shared by the team, which splits each batch.
-    torch.manual_seed(seed + 1 + team.rank())
-    done, total = 0, sum(phase.steps for phase in phases)
-    for phase in phases:
-        step, rates = Stepper(model, network, phase, precision), _learning_rates(phase)
-        for epoch in range(phase.epochs):
-            model.train()
-            losses = []
-            for lesson in phase.examples.epoch(phase.batch_size, batches):
-                losses.append(step(lesson, next(rates)))
-                done += 1
-                if done % _STEPS_A_BEAT == 0:
-                    yield Beat(done / total)
-            loss = float(np.mean(team.gather(torch.stack(losses).mean().item())))
-            if not math.isfinite(loss):
-                raise DivergedError(f"the loss was {loss} in epoch {epoch + 1}")
-            team.share_buffers(model)
-            yield Beat(done / total, loss)
+def compiled(network: nn.Module) -> nn.Module:
+    torch.compiler.reset()  # Or a warm worker would reach the limit on variants of one function.
+    return cast(nn.Module, torch.compile(network))
 
 
-def _learning_rates(phase: Phase) -> Iterator[float]:
-    """A linear warm-up, then half a cosine down to zero."""
-    warm = max(1, round(_WARM_UP * phase.steps))
-    for step in range(1, warm + 1):
-        yield phase.learning_rate * step / warm
-    for step in range(phase.steps - warm):
-        yield phase.learning_rate * (1 + math.cos(math.pi * step / (phase.steps - warm))) / 2
+class Training:
+    """Trains `model` in place. It yields often, at the same steps in every process of a team.
+
+    All chance is seeded from the count of steps, so going on from the state at any yield gives
+    the same weights as never stopping.
+    """
+
+    def __init__(
+        self, model: Model, phases: Sequence[Phase], precision: Precision, compile: bool, seed: int
+    ) -> None:
+        self.model, self.phases, self.precision = model, phases, precision
+        self.compile, self.seed = compile, seed
+        self.done, self.total = 0, sum(phase.steps for phase in phases)
+        self._losses = torch.zeros((), device=team.device())
+        """The sum over this epoch's steps."""
+        self._stepper: Stepper | None = None
+        self._saved_stepper: State | None = None
+
+    def state_dict(self) -> State:
+        return {
+            "model": self.model.state_dict(),
+            "stepper": self._stepper.state_dict() if self._stepper else self._saved_stepper,
+            "done": self.done,
+            "losses": self._losses,
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self.model.load_state_dict(state["model"])
+        self.done, self._saved_stepper = state["done"], state["stepper"]
+        self._losses.copy_(state["losses"])
+
+    def __iter__(self) -> Iterator[Beat]:
+        network: nn.Module = self.model
+        if team.size() > 1:
+            network = nn.parallel.DistributedDataParallel(network, broadcast_buffers=False)
+        network, first = compiled(network) if self.compile else network, 0
+        for phase in self.phases:
+            if self.done < first + phase.steps:
+                self._stepper = Stepper(self.model, network, phase, self.precision)
+                if self.done > first and self._saved_stepper:
+                    self._stepper.load_state_dict(self._saved_stepper)
+                while self.done < first + phase.steps:
+                    yield from self._rest_of_epoch(self._stepper, phase, first)
+            first += phase.steps
+        self._stepper = self._saved_stepper = None
+
+    def _rest_of_epoch(self, step: Stepper, phase: Phase, first: int) -> Iterator[Beat]:
+        n_steps = phase.examples.steps(phase.batch_size)
+        epoch, taken = divmod(self.done - first, n_steps)
+        # The order is shared by the team, which splits each batch.
+        order = np.random.default_rng([self.seed, first, epoch])
+        lessons = phase.examples.epoch(phase.batch_size, order, taken)
+        self.model.train()
+        for position in range(taken, n_steps):
+            if position % _STEPS_A_BEAT == 0:
+                if position > taken:
+                    yield Beat(self.done / self.total)
+                torch.manual_seed(seed_from(self.seed, team.rank(), self.done))
+            self._losses += step(next(lessons), phase.rate_at(self.done - first))
+            self.done += 1
+        loss = float(np.mean(team.gather(self._losses.item()))) / n_steps
+        if not math.isfinite(loss):
+            raise DivergedError(f"the loss was {loss} in epoch {epoch + 1}")
+        self._losses.zero_()
+        team.share_buffers(self.model)
+        yield Beat(self.done / self.total, loss)

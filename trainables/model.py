@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ensembling.table import Scores
-from trainables import team
+from trainables import memory, team
 from trainables.data.dataset import Rows
 from trainables.targets import Target
 from trainables.transforms.base import Augmentation, Front
@@ -78,7 +78,9 @@ class Model(nn.Module):
     def chunks(self, rows: Rows) -> list[Rows]:
         """Batches for inference: on a CPU, small enough that activations stay in its cache."""
         values = 2**22 if team.device().type == "cuda" else 2**17
-        step = max(8, values // int(np.prod(self.front.shape)))
+        step = max(
+            1, max(8, values // int(np.prod(self.front.shape))) // memory.limits.micro_batches
+        )
         return [rows[start : start + step] for start in range(0, len(rows), step)]
 
     @torch.no_grad()
@@ -92,9 +94,12 @@ class Model(nn.Module):
             return self.forward(inputs, batch.metadata)
 
     def scores(self, batch: Batch) -> Scores:
-        """The mean over the test-time views."""
-        views = [self.target.scores(self.outputs(batch, view)) for view in range(self.views)]
-        return torch.stack(views).mean(dim=0).cpu().numpy()
+        """The weighted mean over the test-time views."""
+        views = [
+            weight * self.target.scores(self.outputs(batch, view))
+            for view, weight in enumerate(self.augmentation.view_weights(self.views))
+        ]
+        return torch.stack(views).sum(dim=0).cpu().numpy()
 
     def predict(self, fetch: Callable[[Rows], Batch], rows: Rows) -> Iterator[Scores]:
         """The rows' scores in order, a few batches at a time. A team shares the work."""

@@ -1,6 +1,7 @@
 """Timing a few training steps, because what is fast differs by network and by machine."""
 
 import copy
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -11,9 +12,9 @@ import torch
 
 import platform
 from ensembling.storage import write_text
-from trainables import team
+from trainables import memory, team
 from trainables.digests import digest
-from trainables.loop import Examples, Lesson, Phase, Stepper
+from trainables.loop import Examples, Lesson, Phase, Stepper, compiled
 from trainables.model import Batch, Model
 from trainables.training_settings import Precision
 
@@ -34,7 +35,9 @@ def available_precisions() -> list[Precision]:
     return ["float32", "bfloat16"] if native else ["float32"]
 
 
-def seconds_a_row(model: Model, batch_size: int, precision: Precision, timings: Path) -> float:
+def seconds_a_row(
+    model: Model, batch_size: int, precision: Precision, compile: bool, timings: Path
+) -> float:
     """Kept in `timings`, so that networks of one shape always resolve to the same settings."""
     gpu = team.device().type == "cuda"
     hardware = (
@@ -43,22 +46,30 @@ def seconds_a_row(model: Model, batch_size: int, precision: Precision, timings: 
     layers = [(type(each).__name__, str(getattr(each, "stride", ""))) for each in model.modules()]
     sizes = [tuple(weight.shape) for weight in model.network.parameters()]
     inputs = model.front.shape, batch_size
-    file = timings / digest(layers, sizes, inputs, precision, hardware, team.size())
+    file = timings / digest(
+        layers, sizes, inputs, precision, compile, hardware, team.size(), vars(memory.limits)
+    )
     if team.leads() and not file.exists():
         share = max(2, batch_size // team.size())
-        write_text(file, repr(_time_a_step(copy.deepcopy(model), share, precision) / batch_size))
+        seconds = _time_a_step(copy.deepcopy(model), share, precision, compile)
+        write_text(file, repr(seconds / batch_size))
     return team.agree(float(file.read_text()) if team.leads() else 0.0)
 
 
-def _time_a_step(model: Model, rows: int, precision: Precision) -> float:
+def _time_a_step(model: Model, rows: int, precision: Precision, compile: bool) -> float:
     with team.device():
         metadata = torch.zeros(rows, len(model.standardise.mean))
         batch = Batch(torch.randn(rows, *model.front.shape), metadata)
         lesson = Lesson(batch, torch.rand(rows, model.target.outputs), torch.ones(rows))
     examples = Examples(lambda _: batch, np.arange(rows), lesson.wanted, lesson.weights, rows)
     phase = Phase(examples, model.target.loss, 1, rows, learning_rate=1e-6, weight_decay=0)
-    step = Stepper(model.train(), model, phase, precision)
-    return median_seconds(lambda: step(lesson, phase.learning_rate).item())
+    step = Stepper(model.train(), compiled(model) if compile else model, phase, precision)
+    try:
+        return median_seconds(lambda: step(lesson, phase.learning_rate).item())
+    except Exception as error:
+        if compile and not memory.has_run_out(error):
+            return math.inf  # No compiler on this machine, or a layer that it cannot take.
+        raise
 
 
 def median_seconds(work: Callable[[], object]) -> float:

@@ -30,5 +30,10 @@ class NetworkSettings(InputSettings):
     precision: Precision | Literal["auto"] = Field(
         "auto", description="Of training. `auto` times what the device has and takes the faster."
     )
+    compile: bool | Literal["auto"] = Field(
+        "auto",
+        description="Train through `torch.compile`. "
+        "`auto` times it where a fold takes over ten minutes, and takes it if it is faster.",
+    )
     seed: int = Field(0, description="Of the initial weights, the batches and the augmentation.")
     pseudo_label: PseudoLabel = PseudoLabel()

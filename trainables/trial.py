@@ -1,22 +1,24 @@
 """Running a trial fold by fold and stage by stage, on one device or as one of a team."""
 
+import errno
 import time
 import traceback
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator
 from contextlib import closing
 from functools import lru_cache
+from itertools import takewhile
 
 import torch
-from filelock import Timeout
 
-from trainables import team
-from trainables.data.dataset import Dataset, Fold
-from trainables.digests import code_version, digest
+from trainables import feed, memory, team
+from trainables.chain import Chain, Trainer
+from trainables.data.dataset import Dataset
 from trainables.families import family_named
-from trainables.families.base import Allowance, Context, Stage
+from trainables.families.base import Context
+from trainables.home import Home
 from trainables.loop import DivergedError
-from trainables.messages import Job, Report
-from trainables.units import Unit
+from trainables.messages import Job, Recipe, Report, Trouble
+from trainables.units import WEIGHTS, Unit
 
 _SECONDS_A_REPORT = 1.0
 
@@ -26,12 +28,13 @@ _open_dataset = lru_cache(maxsize=1)(Dataset)
 class Runner:
     """Does a job in steps, so that whoever drives it can stop between any two."""
 
-    def __init__(self) -> None:
+    def __init__(self, home_for: Callable[[Job], Home] = Home) -> None:
+        self._home_for = home_for
         self._reports: Generator[Report, None, None] | None = None
 
     def start(self, job: Job) -> None:
         self.stop()
-        self._reports = run_trial(job)
+        self._reports = self._run(job)
 
     def advance(self) -> Report:
         """Works until there is news or a second has passed. A failure is news, not an exception."""
@@ -52,71 +55,71 @@ class Runner:
         if self._reports is not None:
             self._reports.close()
 
+    def _run(self, job: Job) -> Generator[Report, None, None]:
+        with closing(self._home_for(job)) as home:
+            with closing(home.arrive()) as arriving:
+                while any(team.gather(next(arriving, "arrived") is None)):
+                    yield Report()
+            yield from _run_trial(job, home)
+
 
 def failure(error: BaseException) -> Report:
     details = "".join(traceback.format_exception(error))
-    return Report(error=f"{type(error).__name__}: {error}", traceback=details)
+    cause = f"{type(error).__name__}: {error}"
+    return Report(error=cause, traceback=details, trouble=_trouble(error))
 
 
-def run_trial(job: Job) -> Generator[Report, None, None]:
+def _trouble(error: BaseException) -> Trouble | None:
+    if isinstance(error, DivergedError):
+        return "diverged"
+    if memory.has_run_out(error):
+        return "memory"
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "disk"
+    # The weights of an earlier stage can go to the cap just after they were found.
+    was_dropped = isinstance(error, FileNotFoundError) and WEIGHTS in str(error)
+    return "lost" if was_dropped or isinstance(error, ConnectionError) else None
+
+
+def _run_trial(job: Job, home: Home) -> Generator[Report, None, None]:
     torch.set_num_threads(job.threads)
     torch.set_flush_denormal(True)  # Decayed weights would otherwise slow a CPU many times over.
-    dataset = _open_dataset(job.data, job.data_key)
-    family = family_named(job.family, job.code)
-    context = Context(dataset.layout, dataset.problem.task, job.pretrained)
-    asked = family.settings.model_validate(job.settings)
-    settings, unhurried = (
-        family.resolve(asked, context, dataset.sizes, allowance, job.units / "timings")
-        for allowance in (job.allowance, Allowance())
-    )
-    yield Report(resolved=settings.model_dump(mode="json"), is_cut=settings != unhurried)
+    memory.limit(job.gpu_share, job.micro_batches)
+    dataset = _open_dataset(home.data, job.data_key)
+    context = Context(dataset.layout, dataset.problem.task, home.pretrained)
 
-    stages = family.stages(settings, context)
-    spent, total = (
-        0.0,
-        sum(stage.cost * (1 if stage.is_shared else len(job.folds)) for stage in stages),
-    )
+    def resolve(recipe: Recipe) -> tuple[Recipe, Chain, bool]:
+        family = family_named(recipe.family, recipe.code)
+        asked = family.settings.model_validate(recipe.settings)
+        settings = family.resolve(asked, context, dataset.sizes, job.allowance, home.timings)
+        return (
+            recipe.model_copy(update={"settings": settings.model_dump(mode="json")}),
+            Chain(family.name, family.stages(settings, context)),
+            family.is_cut(asked, settings),
+        )
+
+    own, chain, is_cut = resolve(job)
+    others = [resolve(teacher) for teacher in job.teachers]
+    yield Report(resolved=own.settings, is_cut=is_cut, teachers=[recipe for recipe, *_ in others])
+
+    # A teacher teaches what it knows before it would need teachers itself.
+    teachers = [
+        Chain(name, [*takewhile(lambda stage: not stage.wants_teachers, stages)])
+        for _, (name, stages), _ in others
+    ]
+    trainer, spent = Trainer(home, job.checkpoint_seconds), 0.0
+    total = sum(stage.cost * (1 if stage.is_shared else len(job.folds)) for stage in chain.stages)
     for number in job.folds:
-        fold, units = dataset.fold(number), list[Unit]()
-        for stage in stages:
-            parents = [unit.key for unit in units]
-            key = digest(
-                dataset.key,
-                None if stage.is_shared else number,
-                family.name,
-                stage.identity(),
-                parents,
-                team.size(),
-                code_version(),
-            )
-            unit = Unit(job.units, key)
-            with closing(_train_once(unit, stage, fold, units)) as training:
-                for done in training:
-                    yield Report(done=(spent + done * stage.cost) / total)
-            units.append(unit)
-            spent += 0 if stage.is_shared and number != job.folds[0] else stage.cost
-        yield Report(done=spent / total, fold=number, fold_units=[unit.key for unit in units])
-
-
-def _train_once(
-    unit: Unit, stage: Stage, fold: Fold, earlier: Sequence[Unit]
-) -> Generator[float, None, None]:
-    lock = unit.lock()
-
-    def holds_lock() -> bool:
-        try:
-            return not team.leads() or bool(lock.acquire(timeout=0.2))
-        except Timeout:
-            return False
-
-    try:
-        while not team.agree(holds_lock()):
-            yield 0.0  # Another trial is training this very unit.
-        if not team.agree(unit.exists()):
-            start = time.monotonic()
-            fitted = yield from stage.fit(fold, earlier)
-            if team.leads():
-                unit.save(fitted, time.monotonic() - start)
-            team.agree("saved")
-    finally:
-        lock.release(force=True)
+        is_first, units = number == job.folds[0], list[Unit]()
+        costs = [stage.cost * (is_first or not stage.is_shared) for stage in chain.stages]
+        with closing(trainer.run(chain, teachers, dataset.fold(number), units)) as training:
+            for done in training:
+                in_fold = sum(costs[: len(units)]) + done * costs[len(units)]
+                yield Report(done=(spent + in_fold) / total)
+        spent += sum(costs)
+        yield Report(
+            done=spent / total,
+            fold=number,
+            fold_units=[unit.key for unit in units],
+            gpu_share_needed=memory.gpu_share_needed(feed.kept_bytes()),
+        )

@@ -14,6 +14,7 @@ from ensembling.storage import atomically
 from ensembling.table import Scores
 
 WEIGHTS = "weights.safetensors"
+CHECKPOINTS = ".checkpoints"
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,8 @@ class Unit:
         self.key = key
         self.folder = store / key
         self.weights = self.folder / WEIGHTS
-
-    def exists(self) -> bool:
-        return self.folder.is_dir()
+        """The one file of a unit that the cap on weights may remove."""
+        self.checkpoint = store / CHECKPOINTS / f"{key}.pt"
 
     def lock(self) -> BaseFileLock:
         return FileLock(self.folder.parent / ".locks" / self.key, thread_local=False)

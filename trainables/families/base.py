@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from numpy.typing import NDArray
-from pydantic import BaseModel
 
 from ensembling.table import Scores, Task
 from ensembling.user_code import Code
+from trainables.checkpoint import Checkpoint
 from trainables.data.dataset import Fold, Sizes
 from trainables.data.layout import Layout
+from trainables.messages import Allowance as Allowance
 from trainables.settings import Settings
 from trainables.units import Fitted, Unit
 
@@ -29,11 +30,14 @@ class Context:
     """What loaded members can share while they predict one chunk of rows."""
 
 
-class Allowance(BaseModel):
-    """Seconds a fold, for settings that size themselves. None is no limit."""
+@dataclass(frozen=True)
+class Past:
+    """What a stage can build on. All of it belongs to the same fold."""
 
-    first_stage: float | None = None
-    all_stages: float | None = None
+    earlier: Sequence[Unit]
+    teachers: Sequence[Unit]
+    """The last units of other families' default trials, for a stage that `wants_teachers`."""
+    checkpoint: Checkpoint
 
 
 @dataclass(frozen=True)
@@ -55,13 +59,14 @@ class Stage(ABC):
     """Beside the first stage's, for showing progress."""
     is_shared: bool = False
     """A stage that learns nothing from the fold is run once for all folds."""
+    wants_teachers: bool = False
 
     @abstractmethod
     def identity(self) -> object:
         """As JSON, all that decides the result besides the data, the code and earlier stages."""
 
     @abstractmethod
-    def fit(self, fold: Fold, earlier: Sequence[Unit]) -> Generator[float, None, Fitted]:
+    def fit(self, fold: Fold, past: Past) -> Generator[float, None, Fitted]:
         """Yields how far it is, from 0 to 1. The caller may stop at any yield."""
 
 
@@ -83,6 +88,14 @@ class Family(ABC, Generic[S]):
         self, settings: S, context: Context, sizes: Sizes, allowance: Allowance, timings: Path
     ) -> S:
         """The settings with nothing left to adapt."""
+
+    def is_cut(self, asked: S, resolved: S) -> bool:
+        """Whether more time would have resolved them otherwise."""
+        return False
+
+    def wants_teachers(self, settings: S) -> bool:
+        """Whether any of its stages will."""
+        return False
 
     @abstractmethod
     def stages(self, settings: S, context: Context) -> Sequence[Stage]:

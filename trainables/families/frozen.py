@@ -21,7 +21,7 @@ from ensembling.table import Scores, Task
 from trainables import team
 from trainables.data.dataset import Fold, Sizes
 from trainables.families.backbones import Backbone
-from trainables.families.base import Allowance, Context, Cost, Family, Predictor, Stage
+from trainables.families.base import Allowance, Context, Cost, Family, Past, Predictor, Stage
 from trainables.families.image_network import Sized
 from trainables.families.inputs import picture_size, pictures
 from trainables.loop import DivergedError
@@ -29,7 +29,7 @@ from trainables.model import Model, Standardise, saved_weights, through_front
 from trainables.targets import Target, target_for
 from trainables.timing import median_seconds
 from trainables.transforms.image_front import ImageFront
-from trainables.units import Fitted, Unit
+from trainables.units import Fitted
 
 _HEAD_STEPS, _ITERATIONS_A_STEP = 6, 10
 
@@ -132,23 +132,25 @@ class Features(Stage):
         )
         return model.to(team.device())
 
-    def fit(self, fold: Fold, earlier: Sequence[Unit]) -> Generator[float, None, Fitted]:
+    def fit(self, fold: Fold, past: Past) -> Generator[float, None, Fitted]:
         model = self.extractor()
         if model.front.learns:
             model.front.cpu().fit(fold)
             model.front.to(team.device())
-        n_rows, done, start = len(fold.inputs), 0, time.perf_counter()
-        fetch, features = partial(through_front, model.front, fold.inputs, fold.metadata), None
-        for some in model.predict(fetch, np.arange(n_rows)):
-            features = (
-                np.empty((n_rows, some.shape[1]), np.float32) if features is None else features
-            )
-            features[done : done + len(some)] = some
+        n_rows, start = len(fold.inputs), time.perf_counter()
+        fetch = partial(through_front, model.front, fold.inputs, fold.metadata)
+        features = torch.empty(n_rows, model.outputs(fetch(np.arange(1))).shape[1])
+        done = 0
+        if saved := past.checkpoint.resume(lambda: {"features": features[:done].clone()}):
+            done = len(saved["features"])
+            features[:done] = saved["features"]
+        n_timed = max(1, n_rows - done)
+        for some in model.predict(fetch, np.arange(done, n_rows)):
+            features[done : done + len(some)] = torch.from_numpy(some)
             done += len(some)
             yield done / n_rows
-        assert features is not None
-        speed = (time.perf_counter() - start) * team.size() / n_rows
-        return Fitted({"features": features}, saved_weights(model), {}, speed)
+        speed = (time.perf_counter() - start) * team.size() / n_timed
+        return Fitted({"features": features.numpy()}, saved_weights(model), {}, speed)
 
 
 class Head(nn.Module):
@@ -175,8 +177,8 @@ class FitHead(Stage):
     def identity(self) -> object:
         return self.l2
 
-    def fit(self, fold: Fold, earlier: Sequence[Unit]) -> Generator[float, None, Fitted]:
-        features = np.hstack([earlier[-1].predictions("features"), fold.metadata])
+    def fit(self, fold: Fold, past: Past) -> Generator[float, None, Fitted]:
+        features = np.hstack([past.earlier[-1].predictions("features"), fold.metadata])
         head, device = Head(features.shape[1], fold.task), team.device()
         training = torch.from_numpy(features[fold.train_rows]).to(device)
         wanted = head.target.encode(fold.train_labels).to(device)

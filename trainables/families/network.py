@@ -20,9 +20,14 @@ from trainables.families.rounds import Round, n_drawn
 from trainables.model import Model, saved_weights
 from trainables.targets import target_for
 from trainables.timing import FORWARD_SHARE, available_precisions, seconds_a_row
-from trainables.training_settings import NetworkSettings
+from trainables.training_settings import NetworkSettings, Precision
 
 N = TypeVar("N", bound=NetworkSettings)
+
+_COMPILE_AFTER, _COMPILED_SHARE = 600.0, 0.9
+"""Compiling takes about a minute, which a fold of ten minutes wins back if it gains a tenth."""
+_ROWS_TO_COMPILE = 100_000
+"""A fold that trains on fewer, over all its epochs, is not even timed for it."""
 
 
 class NetworkFamily(Family[N]):
@@ -60,17 +65,29 @@ class NetworkFamily(Family[N]):
             available_precisions() if settings.precision == "auto" else [settings.precision]
         )
         limited = settings.epochs == "auto" and allowance != Allowance()
-        precision = precisions[0]
+        precision, compile = precisions[0], settings.compile is True
         epochs = self.most_epochs if settings.epochs == "auto" else settings.epochs
-        if limited or len(precisions) > 1:
-            model = self.model(settings, context)
-            batch_size = min(settings.batch_size, sizes.train)
-            times = {p: seconds_a_row(model, batch_size, p, timings) for p in precisions}
-            precision = min(precisions, key=times.__getitem__)
-            if limited:
-                affordable = _affordable_epochs(settings, sizes, times[precision], allowance)
-                epochs = max(1, math.floor(min(epochs, affordable)))
-        return settings.model_copy(update={"epochs": epochs, "precision": precision})
+        may_compile = settings.compile == "auto" and epochs * sizes.train >= _ROWS_TO_COMPILE
+        if limited or may_compile or len(precisions) > 1:
+            model, batch_size = self.model(settings, context), min(settings.batch_size, sizes.train)
+
+            def speed(precision: Precision, compile: bool) -> float:
+                return seconds_a_row(model, batch_size, precision, compile, timings)
+
+            def affordable(row_seconds: float) -> int:
+                most = _affordable_epochs(settings, sizes, row_seconds, allowance)
+                return max(1, math.floor(min(epochs, most))) if limited else epochs
+
+            precision = min(precisions, key=partial(speed, compile=False))
+            row_seconds = speed(precision, False)
+            if may_compile and affordable(row_seconds) * sizes.train * row_seconds > _COMPILE_AFTER:
+                compile = speed(precision, True) < _COMPILED_SHARE * row_seconds
+            epochs = affordable(min(row_seconds, speed(precision, compile)))
+        resolved = {"epochs": epochs, "precision": precision, "compile": compile}
+        return settings.model_copy(update=resolved)
+
+    def is_cut(self, asked: N, resolved: N) -> bool:
+        return asked.epochs == "auto" and resolved.epochs != self.most_epochs
 
     def stages(self, settings: N, context: Context) -> Sequence[Stage]:
         rounds = range(settings.pseudo_label.rounds + 1)
@@ -81,7 +98,11 @@ class NetworkFamily(Family[N]):
         assert settings.precision != "auto"
         model, stages = self.model(settings, context), 1 + settings.pseudo_label.rounds
         speed = seconds_a_row(
-            model, min(settings.batch_size, sizes.train), settings.precision, timings
+            model,
+            min(settings.batch_size, sizes.train),
+            settings.precision,
+            settings.compile is True,
+            timings,
         )
         _, all_stages, predicting = _work(settings, sizes)
         seconds = speed * (settings.epochs * all_stages + stages * predicting)

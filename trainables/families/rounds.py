@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +13,9 @@ import torch
 from trainables import team
 from trainables.data.dataset import Fold
 from trainables.digests import digest, seed_from
-from trainables.families.base import Stage
+from trainables.families.base import Past, Stage
 from trainables.feed import Feed, feed_for
-from trainables.loop import DivergedError, Examples, Phase, train
+from trainables.loop import DivergedError, Examples, Phase, Training
 from trainables.model import Model, saved_weights
 from trainables.timing import FORWARD_SHARE
 from trainables.training_settings import NetworkSettings
@@ -44,38 +44,47 @@ class Round(Stage):
         later: Any = {"pseudo_label": {"rounds"} if self.number else True}
         return self.number, self.settings.model_dump(mode="json", exclude=later)
 
-    def fit(self, fold: Fold, earlier: Sequence[Unit]) -> Generator[float, None, Fitted]:
+    def fit(self, fold: Fold, past: Past) -> Generator[float, None, Fitted]:
         settings = self.settings
         assert settings.precision != "auto"
+        assert settings.compile != "auto"
         seed = seed_from(settings.seed, fold.number, self.number)
         torch.manual_seed(seed)
         model = self.new_model()
         feed = feed_for(model.front, digest(model.front.shape, settings.signal.model_dump()), fold)
         model.front.load_state_dict(feed.front.state_dict())
-        phase = self._phase(model, feed, fold, earlier[-1] if earlier else None)
+        phase = self._phase(model, feed, fold, past.earlier[-1] if past.earlier else None)
 
         n_predicted = sum(map(len, fold.to_predict.values()))
         predicting = FORWARD_SHARE * model.views * n_predicted
-        training = 1 - predicting / (predicting + phase.epochs * len(phase.examples))
+        share = 1 - predicting / (predicting + phase.epochs * len(phase.examples))
+        training = Training(model, [phase], settings.precision, settings.compile, seed)
         curves: dict[str, list[float]] = {"train_loss": [], "valid_loss": []}
-        for beat in train(model, [phase], settings.precision, seed):
+        batches: dict[str, list[torch.Tensor]] = {part: [] for part in fold.to_predict}
+        if saved := past.checkpoint.resume(
+            lambda: {"training": training.state_dict(), "curves": curves, "batches": batches}
+        ):
+            training.load_state_dict(saved["training"])
+            curves, batches = saved["curves"], saved["batches"]
+        for beat in training:
             if beat.epoch_loss is not None:
                 curves["train_loss"].append(beat.epoch_loss)
                 if len(fold.watched_rows):
                     curves["valid_loss"].append(_watched_loss(model, feed, fold))
-            yield training * beat.done
+            yield share * beat.done
 
-        predictions, done, start = {}, 0, time.perf_counter()
+        before = done = sum(len(batch) for part in batches.values() for batch in part)
+        start = time.perf_counter()
         for part, rows in fold.to_predict.items():
-            batches = []
-            for scores in model.predict(feed, rows):
-                batches.append(scores)
+            for scores in model.predict(feed, rows[sum(map(len, batches[part])) :]):
+                if not np.isfinite(scores).all():
+                    raise DivergedError("the predictions are not finite")
+                batches[part].append(torch.from_numpy(scores))
                 done += len(scores)
-                yield training + (1 - training) * done / n_predicted
-            predictions[part] = np.concatenate(batches)
-            if not np.isfinite(predictions[part]).all():
-                raise DivergedError("the predictions are not finite")
-        speed = (time.perf_counter() - start) * team.size() / max(1, n_predicted)
+                if done < n_predicted:  # So that a resumed stage has rows left to time.
+                    yield share + (1 - share) * done / n_predicted
+        speed = (time.perf_counter() - start) * team.size() / max(1, done - before)
+        predictions = {part: torch.cat(some).numpy() for part, some in batches.items()}
         return Fitted(predictions, saved_weights(model), curves, speed)
 
     def _phase(self, model: Model, feed: Feed, fold: Fold, teacher: Unit | None) -> Phase:

@@ -1,0 +1,109 @@
+"""Finding or training each stage of a fold, once, whoever else wants the same one."""
+
+import time
+from collections.abc import Generator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from trainables import team
+from trainables.checkpoint import Checkpoint
+from trainables.data.dataset import Fold
+from trainables.digests import code_version, digest
+from trainables.families.base import Past, Stage
+from trainables.home import Home
+from trainables.loop import DivergedError
+from trainables.units import Unit
+
+_MOST_TIME_SAVING = 0.05
+_WORTH_SAVING_SECONDS = 5.0
+
+
+class Chain(NamedTuple):
+    family: str
+    stages: Sequence[Stage]
+
+
+@dataclass(frozen=True)
+class Trainer:
+    home: Home
+    checkpoint_seconds: float
+
+    def run(
+        self, chain: Chain, teachers: Sequence[Chain], fold: Fold, units: list[Unit]
+    ) -> Generator[float, None, None]:
+        """Adds each stage's unit to `units`, and yields how far the next one is."""
+        for stage in chain.stages:
+            taught_by: dict[str, Unit] = {}
+            for teacher in teachers if stage.wants_teachers else ():
+                theirs: list[Unit] = []
+                with closing(self.run(teacher, (), fold, theirs)) as training:
+                    yield from (0.0 for _ in training)
+                if all(theirs[-1].key != unit.key for unit in units):
+                    taught_by[theirs[-1].key] = theirs[-1]
+            key = digest(
+                fold.data_key,
+                None if stage.is_shared else fold.number,
+                chain.family,
+                stage.identity(),
+                [*(unit.key for unit in units), *taught_by],
+                team.size(),
+                code_version(),
+            )
+            unit = yield from self._find_or_train(key, stage, fold, units, [*taught_by.values()])
+            units.append(unit)
+
+    def _find_or_train(
+        self, key: str, stage: Stage, fold: Fold, earlier: list[Unit], teachers: list[Unit]
+    ) -> Generator[float, None, Unit]:
+        home, unit = self.home, Unit(self.home.units, key)
+        while not team.agree(team.leads() and home.claim(unit)):
+            yield 0.0  # Another trial is training this very unit.
+        try:
+            if not team.agree(team.leads() and home.bring(unit.folder)):
+                yield from self._train(unit, stage, fold, earlier, teachers)
+        finally:
+            if team.leads():
+                home.release(unit)
+        home.bring(unit.folder)
+        if team.agree(unit.weights.exists()):
+            return unit
+        # Training again need not give the stored predictions, so the result is a new unit.
+        return (
+            yield from self._find_or_train(digest(key, "again"), stage, fold, earlier, teachers)
+        )
+
+    def _train(
+        self, unit: Unit, stage: Stage, fold: Fold, earlier: list[Unit], teachers: list[Unit]
+    ) -> Generator[float, None, None]:
+        home, checkpoint = self.home, Checkpoint(unit.checkpoint)
+        home.bring(checkpoint.file)
+        saved, interval = time.monotonic(), self.checkpoint_seconds
+
+        def save() -> None:
+            if team.leads() and checkpoint.save():
+                home.send(checkpoint.file)
+
+        with closing(stage.fit(fold, Past(earlier, teachers, checkpoint))) as fitting:
+            try:
+                while True:
+                    done = next(fitting)
+                    if (now := time.monotonic()) > saved + interval:
+                        save()
+                        saved = time.monotonic()
+                        interval = max(self.checkpoint_seconds, (saved - now) / _MOST_TIME_SAVING)
+                    yield done
+            except StopIteration as end:
+                if team.leads():
+                    unit.save(end.value, checkpoint.seconds)
+                    home.send(unit.folder)
+            except GeneratorExit:
+                if time.monotonic() > saved + _WORTH_SAVING_SECONDS:
+                    with suppress(OSError):  # A full disk may be why the search is stopping.
+                        save()
+                raise
+            except DivergedError:
+                home.remove(checkpoint.file)
+                raise
+        team.agree("saved")
+        home.remove(checkpoint.file)
