@@ -15,6 +15,10 @@ which it puts mergers are searched: what a network can learn from the labels, th
 Like the first stage of a real search, it asks the detectors to agree on the template and the time,
 but not on phase and amplitude, and it takes the best template instead of averaging over them. So
 it is a strong baseline, and not the optimal detector.
+
+The bank has about 900 templates, placed at a minimal match of 0.97 among 6,000 random binaries.
+94% of new binaries reach that match. With `proposals=24_000`, 98% do, from 1,450 templates, and the
+AUC rises by 0.001.
 """
 
 import argparse

@@ -10,10 +10,11 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
+import unshaken
 from benchmarks.shift_rates import CASES, LAYOUTS, draw, measure
 from ensembling import adversarial
 from platform.shift import _sample_by_group
-from tests.samples import prepared, spec
+from tests.samples import prepared, search_here, spec
 
 
 def test_the_closed_form_is_leave_one_out_ridge_regression():
@@ -97,7 +98,7 @@ def test_the_sample_of_a_large_training_set_is_bounded_and_has_many_groups(size,
     assert len(set(groups[chosen])) >= fewest_groups
 
 
-def test_a_feature_that_differs_is_stored_with_its_warning(images, tmp_path):
+def test_a_feature_that_differs_reaches_the_blend_with_its_warning(images, tmp_path):
     root = shutil.copytree(images, tmp_path / "data")
     for name, youngest in (("train.csv", 20), ("test.csv", 60)):
         table = pd.read_csv(root / name)
@@ -105,6 +106,8 @@ def test_a_feature_that_differs_is_stored_with_its_warning(images, tmp_path):
         table.assign(age=ages, site="a").to_csv(root / name, index=False)
     plain = prepared(spec(root), tmp_path / "plain").workspace.problem
     assert (plain.shift.differs, plain.shift.test_rows, plain.notes) == (False, 12, ())
-    aged = prepared(spec(root, data={"features": ["age", "site"]}), tmp_path / "aged").workspace
-    assert "the feature age (higher)" in aged.problem.notes[0]
-    assert json.loads((aged.data / "shift.json").read_text())["auc"] == aged.problem.shift.auc
+    out = tmp_path / "aged"
+    search_here(spec(root, data={"features": ["age", "site"]}, trials=1), out)
+    result = unshaken.blend(out, draws=64)
+    assert "the feature age (higher)" in result.notes[0]
+    assert json.loads((out / "summary.json").read_text())["shift"]["auc"] == result.shift.auc > 0.9
