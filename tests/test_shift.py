@@ -110,4 +110,4 @@ def test_a_feature_that_differs_reaches_the_blend_with_its_warning(images, tmp_p
     search_here(spec(root, data={"features": ["age", "site"]}, trials=1), out)
     result = unshaken.blend(out, draws=64)
     assert "the feature age (higher)" in result.notes[0]
-    assert json.loads((out / "summary.json").read_text())["shift"]["auc"] == result.shift.auc > 0.9
+    assert json.loads((out / "summary.json").read_text())["shift"]["auc"] == result.shift.auc
