@@ -31,7 +31,11 @@ def log_blend(
     from mlflow.entities import Metric, Param
 
     client, searches = store.client, [workspace.manifest.id] if workspace else []
-    earlier = Shelf(client, [store.experiment_id], searches).runs(f"tags.`{KIND_TAG}` = 'blend'")
+    shelf = Shelf(client, [store.experiment_id], searches)
+    earlier = list(shelf.runs(f"tags.`{KIND_TAG}` = 'blend'"))
+    for run in earlier if workspace else ():  # Its blends take turns, so these were cut short.
+        if run.info.status == "RUNNING":
+            client.set_terminated(run.info.run_id, "KILLED")
     run_ids = [runs[name].info.run_id for name in result.members if name in runs]
     tags = {
         KIND_TAG: "blend",
@@ -39,7 +43,7 @@ def log_blend(
         "mlflow.note.content": _description(result, runs),
         **({SEARCH_TAG: searches[0]} if searches else {}),
     }
-    name = f"blend-{len(list(earlier)) + 1:03d}"
+    name = f"blend-{len(earlier) + 1:03d}"
     run_id = client.create_run(store.experiment_id, tags=tags, run_name=name).info.run_id
     scores = {
         "score": result.score,

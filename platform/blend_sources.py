@@ -1,6 +1,6 @@
 """Finding a blend's problem and members: in a search's folder, in MLflow, or in files."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +15,7 @@ from ensembling.runs import KIND_TAG, NUMBER_TAG, SEARCH_TAG, Found, Shelf, choo
 from ensembling.table import Member, Problem
 from ensembling.target_table import Columns, read_target, with_sample_submission
 from platform.mlflow_store import Store, chosen_uri, connect
+from platform.weights import has_weights
 from platform.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -56,12 +57,8 @@ class Source:
 
     def own_trials(self, members: Sequence[Member]) -> dict[str, int]:
         """By name, the numbers of those members that this search trained."""
-        numbers = {
-            run.info.run_id: int(tags[NUMBER_TAG])
-            for _, run in self.runs
-            if ((tags := run.data.tags).get(KIND_TAG), tags.get(SEARCH_TAG))
-            == ("trial", self.search)
-        }
+        found = ((run.info.run_id, _own_number(run, self.search)) for _, run in self.runs)
+        numbers = {run_id: number for run_id, number in found if number is not None}
         return {one.name: numbers[one.run_id] for one in members if one.run_id in numbers}
 
     def note_on_weights(self, members: Sequence[Member]) -> str | None:
@@ -75,9 +72,8 @@ class Source:
 
 
 def from_search(workspace: Workspace, request: Request, options: BlendOptions) -> Source:
-    n_folds = max(
-        (len(r.folds) for r in workspace.trials() if r.can_blend), default=workspace.n_folds
-    )
+    records = {record.number: record for record in workspace.trials() if record.can_blend}
+    n_folds = max((len(record.folds) for record in records.values()), default=workspace.n_folds)
     problem = workspace.problem_of(n_folds)
     needs_target = (request.test, request.sample_submission, request.tracking_uri)
     if any(needs_target) or request.columns != Columns(labels=[]):
@@ -92,10 +88,33 @@ def from_search(workspace: Workspace, request: Request, options: BlendOptions) -
         problem = replace(problem, metric=str(request.metric))
     store, shelf = _open_search(workspace)
     gathering = Gathering(problem, "the search", check_folds=options.check_folds)
-    source = _from_runs(
-        gathering, store, [shelf], request, None if n_folds == workspace.n_folds else n_folds
-    )
+    screened_folds = None if n_folds == workspace.n_folds else n_folds
+    dropped = {n for n, record in records.items() if not has_weights(workspace, record)}
+    successors = {r.replaces: n for n, r in records.items() if r.replaces in dropped}
+
+    def with_weights(runs: list[Found]) -> tuple[list[Found], list[str]]:
+        """A trial without them stays only if it was asked for, and has not been retrained."""
+        kept, left_out = {}, 0
+        for on, run in runs:
+            number = _own_number(run, workspace.manifest.id)
+            while number in successors:
+                number = successors[number]
+                run = next(shelf.runs(f"tags.`{NUMBER_TAG}` = '{number}'"), run)
+            if number in dropped and not request.members:
+                left_out += 1
+            else:
+                kept[run.info.run_id] = on, run
+        note = f"Trials left out because `keep_weights` took their weights: {left_out:,}."
+        return list(kept.values()), [note] * bool(left_out)
+
+    source = _from_runs(gathering, store, [shelf], request, screened_folds, with_weights)
     return replace(source, search=workspace.manifest.id)
+
+
+def _own_number(run: "Run", search: str | None) -> int | None:
+    tags = run.data.tags
+    is_own = (tags.get(KIND_TAG), tags.get(SEARCH_TAG)) == ("trial", search)
+    return int(tags[NUMBER_TAG]) if is_own else None
 
 
 def from_target(request: Request, options: BlendOptions) -> Source:
@@ -147,6 +166,7 @@ def _from_runs(
     shelves: list[Shelf],
     request: Request,
     screened_folds: int | None = None,
+    narrow: Callable[[list[Found]], tuple[list[Found], list[str]]] = lambda runs: (runs, []),
 ) -> Source:
     for folder in request.searches:
         other, shelf = _open_search(Workspace(folder))
@@ -155,8 +175,9 @@ def _from_runs(
         ids = [_experiment_id(store, name) for name in request.experiments]
         shelves = [*shelves, Shelf(store.client, ids)]
     runs, notes = choose_runs(shelves, request.members, screened_folds)
+    runs, more_notes = narrow(runs)
     gather_runs(gathering, runs)
-    return Source(*gathering.finish(*notes), store, runs)
+    return Source(*gathering.finish(*notes, *more_notes), store, runs)
 
 
 def _experiment_id(store: Store, name: str) -> str:

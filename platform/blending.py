@@ -1,18 +1,21 @@
 """`unshaken.blend`: from a search, MLflow runs or prediction files to a submission and a report."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 from ensembling.errors import InputError
 from ensembling.metrics import own
-from ensembling.options import parse_options
+from ensembling.options import BlendOptions, parse_options
 from ensembling.outcome import blend_members
 from ensembling.outputs import MODEL, BlendResult, write_outputs
 from ensembling.storage import atomically
 from ensembling.target_table import Columns
 from platform import blend_sources
 from platform.blend_logging import log_blend
+from platform.mlflow_store import explaining_outages
+from platform.weights import has_weights, keep_for_good, needed_keys
 from platform.workspace import Workspace, count_states
 
 Location = str | Path
@@ -72,15 +75,30 @@ def blend(
     if own.code_of(request.metric or searched_by):
         given.setdefault("draws", own.DRAWS)
     settings = parse_options(given)
+    with explaining_outages(), workspace.weights_lock if workspace else nullcontext():
+        return _blend(workspace, request, settings)
+
+
+def _blend(
+    workspace: Workspace | None, request: blend_sources.Request, settings: BlendOptions
+) -> BlendResult:
     if workspace:
         source = blend_sources.from_search(workspace, request, settings)
     else:
         source = blend_sources.from_target(request, settings)
     outcome = blend_members(source.problem, source.members, settings)
+    used = [member for member in outcome.members if member.name in outcome.blend.members]
+    if workspace:
+        records = [workspace.trial(number) for number in source.own_trials(used).values()]
+        if dropped := [record for record in records if not has_weights(workspace, record)]:
+            from platform.retraining import retrain_here
+
+            retrain_here(workspace, dropped)
+            return _blend(workspace, request, settings)
+        keep_for_good(workspace, [key for r in records for key in needed_keys(workspace, r)])
     trials = count_states(workspace.trials()) if workspace else None
     result = BlendResult.of(outcome, request.out, trials)
 
-    used = [member for member in outcome.members if member.name in outcome.blend.members]
     if workspace and (note := source.note_on_weights(used)):
         result = replace(result, notes=[*result.notes, note])
     try:
@@ -92,7 +110,7 @@ def blend(
 
                 export_members(workspace, folder, source.own_trials(used))
     except OSError as error:
-        raise InputError(f"Cannot write the blend to {out}: {error}") from error
+        raise InputError(f"Cannot write the blend to {request.out}: {error}") from error
     if source.store:
         log_blend(source.store, workspace, result, settings, source.links(used))
         if workspace:

@@ -1,4 +1,4 @@
-"""Starting a private Ray that calls nobody, or joining a running one, and sharing out its nodes."""
+"""Starting a private Ray that calls nobody, or joining a running one."""
 
 import logging
 import os
@@ -9,14 +9,12 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
 from ensembling.errors import InputError
-from platform.spec import Spec
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -34,25 +32,9 @@ _WORKERS = {
 _TOKEN = secrets.token_hex(32)  # Ray reads its token once in a process.
 
 
-@dataclass(frozen=True)
-class Slots:
-    """How many trials run at once, and what each of their workers gets."""
-
-    count: int
-    threads: int
-    use_gpu: bool
-    one_machine: bool
-    workers: int
-
-    def __str__(self) -> str:
-        device = "GPU" if self.use_gpu else "CPU thread"
-        each = self.workers * (1 if self.use_gpu else self.threads)
-        return f"{self.count} at a time, each on {each} {device}{'s' * (each > 1)}"
-
-
 @contextmanager
-def ray_session(address: str | None, log: Path) -> Iterator[None]:
-    """Ray, until the block ends. One that the caller has started already is used as it is."""
+def ray_session(address: str | None, log: Path) -> Iterator[bool]:
+    """Ray, until the block ends, and whether it is private. One that runs already is used."""
     with ExitStack() as stack:
         stack.enter_context(mock.patch.dict(os.environ, _QUIET))
         if address is None:
@@ -61,13 +43,14 @@ def ray_session(address: str | None, log: Path) -> Iterator[None]:
         import ray
 
         stack.enter_context(_logging_to(log))
+        is_private = address is None and not ray.is_initialized()
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
             if address is None:
                 _start_private(Path(stack.enter_context(tempfile.TemporaryDirectory())))
             else:
                 _join(address)
-        yield
+        yield is_private
 
 
 def _start_private(home: Path) -> None:
@@ -138,47 +121,3 @@ def _logging_to(file: Path) -> Iterator[None]:
 
 def _log_notice(notice: Mapping[str, Any], *_: object, **__: object) -> None:
     logging.getLogger("ray").warning("\n".join(notice["lines"]))
-
-
-def share_out(nodes: list[Mapping[str, float]], spec: Spec, most_trials: float) -> Slots:
-    """`nodes` has each node's resources. With any GPU, a worker is a GPU; otherwise some cores."""
-    use_gpu = any(node.get("GPU") for node in nodes)
-    device, one_machine = "GPU" if use_gpu else "CPU", len(nodes) == 1
-    nodes = [node for node in nodes if node.get(device, 0) >= 1 and node.get("CPU", 0) >= 1]
-
-    def trials_at_once(threads: int) -> int:
-        workers = sum(min(node[device], node["CPU"] // threads) for node in nodes)
-        return int(min(most_trials, workers // spec.workers))
-
-    count = trials_at_once(spec.threads or 1)
-    if count == 0:
-        cores, gpus = (int(sum(node.get(name, 0) for node in nodes)) for name in ("CPU", "GPU"))
-        raise InputError(
-            f"A trial needs {spec.workers} workers, each with {spec.threads or 1} CPU threads"
-            f"{' and a GPU' if use_gpu else ''}, but there are {cores} cores and {gpus} GPUs. "
-            "Lower `workers` or `threads`."
-        )
-    threads = spec.threads or 1
-    while spec.threads is None and trials_at_once(threads + 1) == count:
-        threads += 1
-    return Slots(count, threads, use_gpu, one_machine=one_machine, workers=spec.workers)
-
-
-def usable_nodes(marker: Path) -> list[Mapping[str, float]]:
-    """The resources of each node, once it is known that all of them see the workspace."""
-    import ray
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-    nodes = [node for node in ray.nodes() if node["Alive"]]
-    here = ray.get_runtime_context().get_node_id()
-    exists: Any = ray.remote(num_cpus=0)(lambda path: os.path.exists(path))
-    for node in nodes:
-        there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-        if node["NodeID"] != here and not ray.get(
-            exists.options(scheduling_strategy=there).remote(str(marker))
-        ):
-            raise InputError(
-                f"The node {node['NodeManagerAddress']} cannot see {marker.parent}. Choose an "
-                "--out on a disk that every node mounts at the same path."
-            )
-    return [node["Resources"] for node in nodes]

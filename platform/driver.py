@@ -1,9 +1,11 @@
 """Following the trials that run: what each report means for its record. It knows nothing of Ray."""
 
 import math
+import shutil
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,19 +14,29 @@ from ensembling.metrics import METRICS
 from ensembling.storage import write_text
 from platform import results
 from platform.budget import Budget
+from platform.jobs import job_for, teachers_of
+from platform.placing import Placing, has_room
 from platform.proposing import Proposer
 from platform.racing import falls_behind
 from platform.records import TrialRecord, ranked
+from platform.slots import Slots
 from platform.spec import Search
+from platform.weights import WeightCap, has_weights
 from platform.workspace import Workspace
 from trainables.data.dataset import ALL_ROWS
 from trainables.messages import Job, Report
+from trainables.names import CHECKPOINTS
+
+_ALONE = Slots()
 
 
 @dataclass
 class Running:
     record: TrialRecord
     is_refit: bool
+    share: float
+    """Of a slot."""
+    is_placed: bool = False
     started: float = field(default_factory=time.monotonic)
     reported: float = field(default_factory=time.monotonic)
     done: float = 0.0
@@ -40,7 +52,10 @@ class Driver:
         self.search, self.workspace, self.budget = search, workspace, budget
         self.listeners: list[Callable[[TrialRecord], None]] = []
         """Called after each change to a record is saved."""
+        self.retry_listeners: list[Callable[[TrialRecord, Report], None]] = []
         self.interrupted = False
+        self.fault: str | None = None
+        """What stops the whole search, and is no trial's doing."""
         self.running: dict[int, Running] = {}
         self.records = workspace.trials()
         self.metric = METRICS[workspace.problem.metric]
@@ -48,14 +63,20 @@ class Driver:
         self.n_screened = min(search.spec.screen or self.n_folds, self.n_folds)
         """The folds that a trial runs unless it is chosen to be finished."""
         self.most_trials = search.most_trials
+        self._placing = Placing()
+        self._weights = WeightCap(workspace, search.spec.keep_weights, self.metric.sign)
         self._waiting = deque(self._to_resume())
         self._proposer: Proposer | None = Proposer(search, workspace, self.records)
 
     def only(self, records: Sequence[TrialRecord]) -> None:
         """Runs just these, whatever the budget: their remaining folds, or else a refit."""
         self.budget = Budget(None, self.budget.spent, time.monotonic())
-        self._waiting, self._proposer, self.most_trials = deque(records), None, len(records)
+        self._waiting, self._proposer, self.most_trials = deque(), None, len(records)
         for record in records:
+            if not has_weights(self.workspace, record):
+                record = record.again(self.records[-1].number + 1)
+                self.records.append(record)
+            self._waiting.append(record)
             if record.state != "complete":
                 record.state, record.error, record.is_chosen = "unfinished", None, True
 
@@ -63,70 +84,99 @@ class Driver:
         proposable = self._proposer and self._proposer.open_spaces(self.budget.left)
         return self._may_train() and bool(self._waiting or proposable)
 
-    def next_job(self, slots: int, threads: int) -> tuple[int, Job] | None:
-        """A trial's number and its job, or None once no more will start."""
-        if not self._may_train():
+    def next_job(self, slots: Slots = _ALONE) -> tuple[int, Job] | None:
+        """A trial's number and its job, or None if none should start at this moment."""
+        taken = [running.share for running in self.running.values()]
+        if not self._may_train() or sum(taken) >= slots.wanted:
             return None
-        if self._waiting:
-            record = self._waiting.popleft()
-        elif self._proposer and (proposed := self._proposer.propose(self.budget.left)):
-            record = proposed
-        else:
+        if not self._waiting and self._proposer:
+            self._waiting.extend(filter(None, [self._proposer.propose(self.budget.left)]))
+        if not self._waiting:
             return None
+        share = self._placing.share(self._waiting[0], slots)
+        unplaced = [running.share for running in self.running.values() if not running.is_placed]
+        if not has_room(share, taken, unplaced, slots):
+            return None
+        record = self._waiting.popleft()
+        if record.resolved is None and self.search.wants_teachers(record):
+            record.teachers = teachers_of(self.search.spaces, self.records)
         is_refit = record.state == "complete"
-        folds = [ALL_ROWS] if is_refit else [*range(len(record.folds), self._last_fold(record))]
-        self.running[record.number] = Running(record, is_refit)
+        folds = [ALL_ROWS] if is_refit else range(len(record.folds), self._last_fold(record))
+        self.running[record.number] = Running(record, is_refit, share)
         self._save(record)
-        waves = float(np.ceil(self.most_trials / slots))
-        return record.number, Job(
-            family=record.family,
-            code=self.workspace.code(record.family),
-            settings=record.resolved or record.settings,
-            folds=folds,
-            allowance=self.budget.allowance(waves, self.n_screened),
-            data=self.workspace.data,
-            data_key=self.workspace.manifest.data_key,
-            units=self.workspace.units,
-            pretrained=self.workspace.pretrained,
-            threads=threads,
-        )
+        waves = float(np.ceil(self.most_trials / max(1, slots.most)))
+        placed = {
+            "allowance": self.budget.allowance(waves, self.n_screened),
+            "threads": max(1, int(share * slots.threads)),
+            "gpu_share": share,
+            "checkpoint_seconds": self.search.spec.checkpoint,
+        }
+        return record.number, job_for(self.workspace, record, folds).model_copy(update=placed)
 
     def on_report(self, number: int, report: Report) -> bool:
         """Whether the trial should go on."""
         running, now = self.running[number], time.monotonic()
         record, running.done = running.record, report.done
-        if report.resolved is not None:  # Until now its worker may have been starting.
-            running.started, record.resolved = now, report.resolved
-            record.cut_for_budget = self.budget.seconds if report.is_cut else record.cut_for_budget
-        elif not running.is_refit:
+        if running.is_placed and not running.is_refit:
             record.wall_seconds += now - running.reported
         running.reported = now
-        if report.error is not None:
-            record.state, record.error = (
-                record.state if running.is_refit else "failed",
-                report.error,
-            )
-            write_text(self.workspace.error_log(record), report.traceback or report.error)
-        elif report.fold_units is not None and running.is_refit:
-            record.refit, record.error = report.fold_units, None
-        elif report.fold_units is not None and report.fold == len(record.folds):
-            # A worker that replaces a lost one reports the earlier folds again.
-            record.folds.append(results.fold_record(self.workspace, record, report.fold_units))
-            self._judge(record)
+        self._placing.learn(record, report)
+        if report.resolved is not None:  # Until now its worker may have been starting.
+            running.started, running.is_placed, record.resolved = now, True, report.resolved
+            record.teachers = [(teacher.family, teacher.settings) for teacher in report.teachers]
+            record.cut_for_budget = self.budget.seconds if report.is_cut else record.cut_for_budget
+        elif report.error is not None:
+            self._on_error(running, report)
+        elif report.fold_units is not None:
+            self._weights.count(report.fold_units)
+            if running.is_refit:
+                record.refit, record.error = report.fold_units, None
+            else:
+                record.folds.append(results.fold_record(self.workspace, record, report))
+                self._judge(record)
 
         has_ended = bool(report.error or report.fold_units) and record.state != "unfinished"
-        in_time = not self.can_blend() or self.budget.allows_finishing_in(running.seconds_to_go)
-        if has_ended or not in_time:
+        in_time = self.budget.allows_finishing_in(running.seconds_to_go) or not self.can_blend()
+        if has_ended or report.error or not in_time:
             del self.running[number]
         if has_ended and self._proposer:
             self._proposer.tell(record)
         if report.error or report.resolved or report.fold_units:
             self._save(record)
+        if has_ended:
+            self._weights.trim(self.records)
+        if self.budget.spent > self.workspace.manifest.seconds_spent + 5:
+            self._save_time(self.budget.spent)
         return number in self.running
+
+    def _on_error(self, running: Running, report: Report) -> None:
+        record = running.record
+        lasted = time.monotonic() - running.started
+        has_saved = running.is_placed and lasted > 2 * self.search.spec.checkpoint
+        if report.trouble == "disk":
+            self.fault = f"A disk is full on {report.node or 'this machine'}: {report.error}."
+        elif self._placing.retries(record, report, running.share, has_saved):
+            self._waiting.appendleft(record)
+            for listener in self.retry_listeners:
+                listener(record, report)
+        else:
+            record.state = record.state if running.is_refit else "failed"
+            record.error, record.trouble = report.error, report.trouble
+            write_text(self.workspace.error_log(record), report.traceback or str(report.error))
+
+    @contextmanager
+    def minding_the_disk(self) -> Iterator[None]:
+        """A record that cannot be saved stops the search in good order, and blames no trial."""
+        try:
+            yield
+        except OSError as error:
+            self.fault = self.fault or f"{self.workspace.root} cannot be used: {error}."
 
     def should_stop(self) -> bool:
         """Whether to stop at once, without waiting for the next reports."""
-        return self.interrupted or (not self.budget.allows_finishing_in(0) and self.can_blend())
+        if self.interrupted or self.fault:
+            return True
+        return not self.budget.allows_finishing_in(0) and self.can_blend()
 
     def close(self, ended_by_itself: bool) -> None:
         """A budget too nearly spent to start a trial counts as spent, so a rerun only blends."""
@@ -139,6 +189,9 @@ class Driver:
         if ended_by_itself and more_to_try and math.isfinite(self.budget.seconds):
             spent = max(spent, self.budget.seconds)
         self._save_time(spent)
+        self._weights.trim(self.records)
+        if ended_by_itself and all(record.state != "unfinished" for record in self.records):
+            shutil.rmtree(self.workspace.units / CHECKPOINTS, ignore_errors=True)
 
     def can_blend(self) -> bool:
         return any(record.can_blend for record in self.records)
@@ -165,29 +218,31 @@ class Driver:
                 record.state = "pruned"
 
     def _to_resume(self) -> list[TrialRecord]:
-        """Failed trials too where nothing else worked: the cause may have been mended since."""
+        """Failed ones too, if their workers died or nothing worked: that may be mended by now."""
         working = {record.space for record in self.records if record.can_blend}
         resumed = [
             record
             for record in self.records
             if record.state == "unfinished"
-            or (record.state == "failed" and record.space not in working)
+            or (
+                record.state == "failed"
+                and (record.space not in working or record.trouble == "lost")
+            )
             if self.search.holds(record)
         ]
         for record in resumed:
-            record.state, record.error = "unfinished", None
+            record.state, record.error, record.trouble = "unfinished", None, None
+            record.micro_batches = 1  # This run's devices may be larger.
         return resumed
 
     def _may_train(self) -> bool:
         """Past the budget too while there is nothing to blend, and nothing on its way."""
-        return not self.interrupted and (
+        return not (self.interrupted or self.fault) and (
             self.budget.left > 0 or not (self.running or self.can_blend())
         )
 
     def _save(self, record: TrialRecord) -> None:
         self.workspace.save_trial(record)
-        if self.budget.spent > self.workspace.manifest.seconds_spent + 5:
-            self._save_time(self.budget.spent)
         for listener in self.listeners:
             listener(record)
 

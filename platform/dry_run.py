@@ -12,8 +12,8 @@ import torch
 from joblib import cpu_count
 
 from platform.budget import Budget
-from platform.cluster import Slots, share_out
 from platform.preparing import check_search
+from platform.slots import Slots, share_out
 from platform.spec import Search
 from platform.status import clock
 from trainables.data.dataset import Sizes

@@ -2,8 +2,10 @@
 
 import logging
 import os
+import re
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,6 +28,22 @@ class Store:
     client: "MlflowClient"
     experiment_id: str
     uri: str
+
+
+class OutageError(InputError):
+    """MLflow does not answer, or cannot write."""
+
+
+@contextmanager
+def explaining_outages() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        # By module, so that a blend that never opens MLflow need not import it.
+        if not type(error).__module__.startswith(("mlflow.", "sqlalchemy.", "requests.")):
+            raise
+        cause = re.sub(r"//[^/\s]*@", "//", str(error).splitlines()[0])
+        raise OutageError(f"Cannot use MLflow: {cause}") from error
 
 
 def chosen_uri(uri: str | None) -> str | None:
@@ -65,7 +83,7 @@ def connect(folder: Path, experiment: str, uri: str | None = None) -> Store:
         address = urlsplit(uri)
         shown = address._replace(netloc=address.netloc.rpartition("@")[2]).geturl()
         cause = str(error).replace(uri, shown).splitlines()[0]
-        raise InputError(f"Cannot use MLflow at {shown}: {cause}") from error
+        raise OutageError(f"Cannot use MLflow at {shown}: {cause}") from error
     return Store(client, found.experiment_id, uri)
 
 

@@ -15,6 +15,7 @@ from platform.driver import Driver
 from platform.records import TrialRecord
 from platform.status import choices_of, clock, tally
 from platform.workspace import count_states
+from trainables.messages import Report
 
 _SECONDS_A_FRAME = 0.5
 _SECONDS_A_PLAIN_LINE = 60
@@ -77,6 +78,13 @@ class Progress:
         else:
             outcome = f"{driver.metric.name} {_number(record.score)}  {choices_of(record)}"
         self.say(f"{clock(driver.budget.spent)}  {record.name}  {record.state}  {outcome}".rstrip())
+
+    def trial_retried(self, driver: Driver, record: TrialRecord, report: Report) -> None:
+        cause = str(report.error).splitlines()[0]
+        if report.trouble == "memory":
+            split = f"{record.micro_batches} micro-batches" if record.micro_batches > 1 else None
+            cause = f"It ran out of memory, and now has {split or 'a whole GPU'}."
+        self.say(f"{clock(driver.budget.spent)}  {record.name}  goes on  {cause}")
 
 
 def tally_of(records: list[TrialRecord]) -> str:

@@ -19,6 +19,8 @@ from trainables.families.base import Context
 
 _FAILURES_TO_GIVE_UP = 4
 """For a space none of whose trials has finished a fold."""
+_SETTINGS_FAULT = 0.25
+"""What one counts that diverged or did not fit, since other settings may well do."""
 _SHARE_TO_START, _SHARE_TO_START_SHRUNK = 0.15, 0.5
 """Of the time that the space's trials took. The next may share their stages and take far less.
 One that shrinks to fit would always end in time, but too small to be of use."""
@@ -79,7 +81,8 @@ class Proposer:
 
     def _is_open(self, space: Space, seconds_left: float) -> bool:
         trials = self._trials[space.name]
-        failures = sum(record.state == "failed" for record in trials)
+        failed = [record for record in trials if record.state == "failed"]
+        failures = sum(_SETTINGS_FAULT if record.is_to_avoid else 1 for record in failed)
         if failures >= _FAILURES_TO_GIVE_UP and not any(record.folds for record in trials):
             return False
         took = [record.wall_seconds for record in trials if record.can_blend]

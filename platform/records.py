@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from platform.trees import flatten
+from trainables.messages import Trouble
 
 State = Literal["unfinished", "complete", "screened", "pruned", "failed"]
 
@@ -16,6 +17,8 @@ class FoldRecord(BaseModel):
     units: list[str]
     """The keys of the fold's stages, in order. The last one's predictions are the fold's."""
     seconds: float
+    node: str | None = None
+    """The address of the node that finished it."""
 
 
 class TrialRecord(BaseModel):
@@ -45,6 +48,13 @@ class TrialRecord(BaseModel):
     wall_seconds: float = 0.0
     """What it held a worker for. Stages that other trials had trained cost it nothing."""
     error: str | None = None
+    trouble: Trouble | None = None
+    micro_batches: int = 1
+    """The pieces that a batch has been split into since memory last ran out."""
+    teachers: list[tuple[str, dict[str, Any]]] = Field(default_factory=list)
+    """The family and settings of the models that give it pseudo-labels, besides itself."""
+    replaces: int | None = None
+    """The trial of which it is a new training, because that one's weights are gone."""
 
     @property
     def name(self) -> str:
@@ -57,6 +67,17 @@ class TrialRecord(BaseModel):
     @property
     def can_blend(self) -> bool:
         return self.state in ("complete", "screened")
+
+    @property
+    def is_to_avoid(self) -> bool:
+        """Whether it failed for its settings, as far as one can tell."""
+        return self.state == "failed" and self.trouble in ("diverged", "memory", "lost")
+
+    def again(self, number: int) -> "TrialRecord":
+        """A new trial with the same settings."""
+        outcome = {"state", "folds", "score", "refit", "wall_seconds", "error", "trouble"}
+        changes = {"number": number, "replaces": self.number, "is_default": False}
+        return TrialRecord.model_validate(self.model_dump(exclude=outcome) | changes)
 
     def final_chains(self) -> list[list[str]]:
         """The models whose mean predicts new rows."""

@@ -10,11 +10,13 @@ from ensembling.prediction_files import Part
 from ensembling.table import Scores, Truth
 from platform.records import FoldRecord, TrialRecord
 from platform.workspace import Workspace
+from trainables.messages import Report
 from trainables.units import Unit, predicting_units
 
 
-def fold_record(workspace: Workspace, record: TrialRecord, keys: list[str]) -> FoldRecord:
+def fold_record(workspace: Workspace, record: TrialRecord, report: Report) -> FoldRecord:
     """Of the fold that comes after those in `record`."""
+    keys = report.fold_units or []
     truth, units = workspace.problem.train, [Unit(workspace.units, key) for key in keys]
     held = truth.take(np.asarray(truth.folds == len(record.folds)))
     shared = {key for fold in record.folds for key in fold.units}
@@ -22,6 +24,7 @@ def fold_record(workspace: Workspace, record: TrialRecord, keys: list[str]) -> F
         score=_score(workspace, held, units[-1].predictions("oof")),
         units=keys,
         seconds=sum(unit.seconds for unit in units if unit.key not in shared),
+        node=report.node,
     )
 
 

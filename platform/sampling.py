@@ -49,7 +49,14 @@ class Sampler:
         self.study = optuna.create_study(
             direction="maximize" if maximise else "minimize", sampler=_sampler(name, seed)
         )
+        # Samplers pay no heed to failures. TPE ranks last a pruned trial that has no score.
+        self._worst: tuple[TrialState, float | None] = (
+            (TrialState.PRUNED, None)
+            if name == "tpe"
+            else (TrialState.COMPLETE, -math.inf if maximise else math.inf)
+        )
         self._tried = {_key(space.settings_of(record)) for record in records}
+        self._is_spent = False
         self._open: dict[int, optuna.Trial] = {}
         for record in records:
             self.tell(record)
@@ -66,10 +73,12 @@ class Sampler:
             self.study.tell(trial, state=TrialState.FAIL)  # Which samplers pay no heed to.
         if untried := self._untried():
             return self._take(number, *self._draw(self._random.choice(untried))), False
+        self._is_spent = True
         return None
 
     def has_more(self) -> bool:
-        return len(self._tried) < self.space.size or bool(self._untried())
+        # Every point that was tried is one of the space's, though two may mean the same.
+        return not self._is_spent and len(self._tried) < self.space.size
 
     def tell(self, record: TrialRecord) -> None:
         """Passes on a trial's end. A pruned trial is ranked by the folds that it ran."""
@@ -80,6 +89,8 @@ class Sampler:
         state, value = _STATES[record.state], record.score if record.can_blend else None
         if state == TrialState.COMPLETE and value is None:
             state = TrialState.FAIL
+        if record.is_to_avoid:
+            state, value, means = *self._worst, {}
         if (trial := self._open.pop(record.number, None)) is not None:
             for step, mean in means.items():
                 trial.report(mean, step)
@@ -100,8 +111,9 @@ class Sampler:
         if wanted is not None:
             varied = (d for d in self.space.dimensions if d.varies and d.name in wanted)
             self.study.enqueue_trial({d.name: _encode(d, wanted[d.name]) for d in varied})
-        trial = self.study.ask()
-        return trial, self.space.point(lambda dimension: _suggest(trial, dimension))
+        with warnings.catch_warnings(action="ignore"):  # Of the infinite scores of failures.
+            trial = self.study.ask()
+            return trial, self.space.point(lambda dimension: _suggest(trial, dimension))
 
     def _take(self, number: int, trial: optuna.Trial, point: Point) -> Point:
         self._open[number] = trial

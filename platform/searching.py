@@ -4,7 +4,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +15,17 @@ from platform import narration
 from platform.blend_command import print_result
 from platform.blending import blend
 from platform.budget import Budget
-from platform.cluster import check_address, ray_session, share_out, usable_nodes
+from platform.cluster import check_address, ray_session
 from platform.driver import Driver
 from platform.dry_run import Plan, plan_for
+from platform.mlflow_store import OutageError, explaining_outages
+from platform.nodes import Cluster, launched_from
 from platform.preparing import prepare
 from platform.progress import Progress, tally_of
 from platform.records import TrialRecord
 from platform.spec import Search, load_search
-from platform.tracking import LiveMirror, connect_to, open_store
+from platform.tracking import LiveMirror, open_store
+from platform.weights import has_weights
 from platform.workspace import Workspace
 from trainables.data.source import open_source
 
@@ -129,12 +132,22 @@ def _to_finish(driver: Driver, choice: str) -> list[TrialRecord]:
         chosen = [record for record in driver.records if str(record.number) in numbers]
     if not chosen:
         raise InputError(f"--finish {choice} names no trial. Run the search without it first.")
-    return [record for record in chosen if record.state != "complete"]
+    replaced = {record.replaces for record in driver.records}
+    return [
+        record
+        for record in chosen
+        if record.number not in replaced
+        if record.state != "complete" or not has_weights(driver.workspace, record)
+    ]
 
 
 def _blend(driver: Driver, folder: Path) -> BlendResult:
-    open_store(driver.workspace)  # Bringing MLflow up to date is for whoever holds the lock.
-    return blend(folder)
+    try:
+        with explaining_outages():
+            open_store(driver.workspace)  # Bringing MLflow up to date is for the lock's holder.
+        return blend(folder)
+    except OutageError as error:
+        raise InputError(f"{error}\nEvery trial is saved. The same command blends them.") from error
 
 
 def _refit(
@@ -159,20 +172,28 @@ def _refit(
 
 def _train(driver: Driver, address: str | None, progress: Progress) -> None:
     workspace, ended_by_itself = driver.workspace, False
-    mirror = LiveMirror(workspace, connect_to(workspace), progress.say)
+    mirror = LiveMirror(workspace, driver.records, progress.say)
     driver.listeners = [mirror.follow, lambda record: progress.trial_changed(driver, record)]
+    driver.retry_listeners = [lambda record, report: progress.trial_retried(driver, record, report)]
     try:
-        with closing(mirror), progress.live(), ray_session(address, workspace.logs / "ray.log"):
+        with ExitStack() as stack:
+            stack.enter_context(closing(mirror))
+            stack.enter_context(progress.live())
+            is_private = stack.enter_context(ray_session(address, workspace.logs / "ray.log"))
             from platform.tuning import run_trials  # Ray is set up before it is imported.
+            from trainables.depot_actor import serving
 
-            nodes = usable_nodes(workspace.manifest_file)
-            slots = share_out(nodes, driver.search.spec, driver.most_trials)
-            progress.say(f"Running {slots}")
+            launch = {} if is_private else launched_from()
+            cluster = Cluster(driver.search.spec, driver.most_trials, launch, progress.say)
+            depot = None if is_private else stack.enter_context(serving(workspace.units))
             with _stopping_gently(driver):
-                run_trials(driver, slots, lambda: progress.tick(driver))
-            ended_by_itself = not driver.interrupted
+                run_trials(driver, cluster.slots, depot, lambda: progress.tick(driver))
+            ended_by_itself = not (driver.interrupted or driver.fault)
     finally:
-        driver.close(ended_by_itself)
+        with driver.minding_the_disk():
+            driver.close(ended_by_itself)
+    if driver.fault:
+        raise InputError(f"{driver.fault}\nNo finished fold is lost. The same command goes on.")
 
 
 @contextmanager

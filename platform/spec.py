@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, ByteSize, Field, field_validator
 
 from ensembling.errors import InputError, look_up
 from ensembling.metrics import BUILT_IN, METRICS, own
@@ -34,6 +34,12 @@ def _seconds(text: object) -> float:
     if not re.fullmatch(f"(?:{_SPAN})+", words) or seconds <= 0:
         raise ValueError(f"{text!r} is not a length of time. Write it as 90s, 10m or 1h30m.")
     return seconds
+
+
+def _with_unit(size: object) -> object:
+    if not re.fullmatch(r"[\d.]+\s*[kmgt]?i?b", str(size).strip().lower()):
+        raise ValueError(f"{size!r} is not a size. Write it as 500MB or 20GB.")
+    return size
 
 
 class Tracking(Settings):
@@ -72,6 +78,19 @@ class Spec(Settings):
     threads: Count | None = Field(
         None, description="CPU threads a worker. By default the cores are shared out evenly."
     )
+    per_gpu: int = Field(
+        4, ge=1, le=16, description="The most trials on one GPU, where their measured memory fits."
+    )
+    checkpoint: Annotated[float, BeforeValidator(_seconds)] = Field(
+        "1m",
+        validate_default=True,
+        description="How often a stage in progress is saved: the most that a lost worker costs.",
+    )
+    keep_weights: Annotated[ByteSize, BeforeValidator(_with_unit)] = Field(
+        "50GB",
+        validate_default=True,
+        description="The cap on weights in OUT. Past it, those of the least useful trials go.",
+    )
     blend: BlendOptions = Field(BlendOptions(), description="See [blending](blending.md).")
     mlflow: Tracking = Field(Tracking(), description="See below.")
 
@@ -106,6 +125,10 @@ class Search:
 
     def holds(self, record: TrialRecord) -> bool:
         return any(space.holds(record) for space in self.spaces)
+
+    def wants_teachers(self, record: TrialRecord) -> bool:
+        spaces = (space for space in self.spaces if space.family.name == record.family)
+        return any(space.family.wants_teachers(space.settings_of(record)) for space in spaces)
 
     @property
     def most_trials(self) -> float:

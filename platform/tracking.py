@@ -2,9 +2,9 @@
 
 import json
 import tempfile
+import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,13 +23,14 @@ from ensembling.runs import (
     Shelf,
 )
 from platform import results
-from platform.mlflow_store import Store, connect
+from platform.mlflow_store import OutageError, Store, connect
 from platform.records import TrialRecord
 from platform.workspace import Workspace
 
 if TYPE_CHECKING:
     from mlflow.entities import Run
 
+_SECONDS_BETWEEN_TRIES = 5.0
 _REFIT_TAG = "unshaken.refit"
 _STATUS = {
     "complete": "FINISHED",
@@ -56,7 +57,14 @@ def trial_runs(workspace: Workspace, store: Store) -> dict[int, "Run"]:
     """By trial number. Runs deleted in the UI count too, so they are not made again."""
     mine = f"tags.`{SEARCH_TAG}` = '{workspace.manifest.id}' and tags.`{KIND_TAG}` = 'trial'"
     runs = Shelf(store.client, [store.experiment_id]).runs(mine, deleted_too=True)
-    return {int(run.data.tags[NUMBER_TAG]): run for run in runs}
+    found: dict[int, Run] = {}
+    for run in sorted(runs, key=lambda run: (STATE_TAG not in run.data.tags, run.info.start_time)):
+        is_twin = found.setdefault(int(run.data.tags[NUMBER_TAG]), run) is not run
+        if is_twin and run.info.lifecycle_stage == "active":
+            # MLflow's client repeats a request whose answer was lost, also one that made a run.
+            store.client.set_terminated(run.info.run_id, "KILLED")
+            store.client.delete_run(run.info.run_id)
+    return found
 
 
 @dataclass
@@ -174,33 +182,52 @@ class Mirror:
 class LiveMirror:
     """Follows a running search from a thread, so that no worker ever waits for MLflow."""
 
-    def __init__(self, workspace: Workspace, store: Store, say: Callable[[str], None]) -> None:
-        self._workspace, self._store, self._say = workspace, store, say
-        self._mirror: Mirror | None = None
-        self._is_down = False
-        self._latest: dict[int, TrialRecord] = {}
-        self._thread = ThreadPoolExecutor(1)
+    def __init__(
+        self, workspace: Workspace, records: Sequence[TrialRecord], say: Callable[[str], None]
+    ) -> None:
+        self._workspace, self._say = workspace, say
+        try:
+            self._store: Store | None = connect_to(workspace)
+        except OutageError:
+            if not records:
+                raise  # At a search's very start, a wrong address is the likelier cause.
+            self._store = None
+        # A driver that was killed has left its runs behind, and some of them as RUNNING.
+        self._behind = {record.number: (record.model_copy(deep=True), False) for record in records}
+        self._news, self._closed = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._keep_up, daemon=True)
+        self._thread.start()
 
     def follow(self, record: TrialRecord) -> None:
-        self._latest[record.number] = record.model_copy(deep=True)
-        self._thread.submit(self._update, record.number)
+        self._behind[record.number] = record.model_copy(deep=True), True
+        self._news.set()
 
     def close(self) -> None:
-        """What is still queued is left to the next `open_store`, which reconciles."""
-        self._thread.shutdown(cancel_futures=True)
+        """What is still behind is left to the next `open_store`, which reconciles."""
+        self._closed.set()
+        self._news.set()
+        self._thread.join()
 
-    def _update(self, number: int) -> None:
-        if (record := self._latest.pop(number, None)) is None:
-            return
-        try:
-            self._mirror = self._mirror or Mirror(self._workspace, self._store)
-            self._mirror.update(record, is_live=True)
-            self._is_down = False
-        except Exception as error:
-            self._mirror = None  # A call that failed may have gone through, so look afresh.
-            if not self._is_down:
-                cause = type(error).__name__
-                self._say(
-                    f"MLflow cannot be written ({cause}). The search goes on; it will catch up."
-                )
-            self._is_down = True
+    def _keep_up(self) -> None:
+        mirror, is_down = None, False
+        while not self._closed.is_set():
+            self._news.clear()
+            if not self._behind:
+                self._news.wait(1)
+                continue
+            number = min(self._behind)
+            latest = self._behind.pop(number)
+            try:
+                self._store = self._store or connect_to(self._workspace)
+                mirror = mirror or Mirror(self._workspace, self._store)
+                mirror.update(*latest)
+                is_down = False
+            except Exception as error:
+                self._behind.setdefault(number, latest)
+                if not is_down:
+                    self._say(
+                        f"MLflow cannot be written ({type(error).__name__}). "
+                        "The search goes on; it will catch up."
+                    )
+                mirror, is_down = None, True  # A call that failed may have gone through.
+                self._closed.wait(_SECONDS_BETWEEN_TRIES)

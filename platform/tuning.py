@@ -2,18 +2,21 @@
 
 import os
 import tempfile
+import time
 from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
+import ray
 from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from platform.cluster import Slots
 from platform.driver import Driver
+from platform.slots import Slots
 from trainables.messages import Report
+from trainables.train_team import lost
 from trainables.tune_actor import TrialActor
 
 # The workspace is the record, so Tune's own logs, snapshots and signal handling are not wanted.
@@ -22,33 +25,26 @@ _BARE_TUNE = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "100000000",
+    "TUNE_MAX_PENDING_TRIALS_PG": "100000",  # The driver decides how many wait.
+    "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1e9",
+    "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S_AUTOSCALER": "1e9",
 }
-_RESTARTS = 2
-"""Of a trial whose worker died. It goes on from its last finished stage."""
 
 
-def run_trials(driver: Driver, slots: Slots, on_tick: Callable[[], None]) -> None:
-    spec = driver.search.spec
-    team = None
-    resources: dict[str, float] = {"CPU": slots.threads, "GPU": int(slots.use_gpu)}
-    if spec.workers > 1 or spec.trainer:
-        team = {
-            "workers": spec.workers,
-            "resources": resources,
-            "one_machine": slots.one_machine,
-        }
-        resources = {
-            "CPU": 0,
-            "memory": 1,
-        }  # The actor only passes messages, but must ask for something.
+def run_trials(
+    driver: Driver,
+    slots: Callable[[], Slots | None],
+    depot: str | None,
+    on_tick: Callable[[], None],
+) -> None:
+    """`slots` gives them as they are at each moment. Trying a trial again is the driver's job."""
     with tempfile.TemporaryDirectory() as scratch, mock.patch.dict(os.environ, _BARE_TUNE):
         tune.Tuner(
-            tune.with_resources(TrialActor, resources),
+            tune.with_resources(TrialActor, lambda config: config["resources"]),
             tune_config=tune.TuneConfig(
-                search_alg=_Proposals(driver, slots, team),
+                search_alg=_Proposals(driver, slots, depot),
                 scheduler=_Verdicts(driver),
                 num_samples=-1,
-                max_concurrent_trials=slots.count,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: str(trial.trial_id),
             ),
@@ -57,7 +53,6 @@ def run_trials(driver: Driver, slots: Slots, on_tick: Callable[[], None]) -> Non
                 storage_path=scratch,
                 verbose=0,
                 stop=_Stop(driver, on_tick),
-                failure_config=tune.FailureConfig(max_failures=_RESTARTS),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()
@@ -74,15 +69,39 @@ class _Unsaved:
 
 
 class _Proposals(_Unsaved, Searcher):
-    def __init__(self, driver: Driver, slots: Slots, team: dict[str, Any] | None) -> None:
+    def __init__(
+        self, driver: Driver, slots: Callable[[], Slots | None], depot: str | None
+    ) -> None:
         super().__init__()
-        self.driver, self.slots, self.team = driver, slots, team
+        self.driver, self.slots, self.depot = driver, slots, depot
 
     def suggest(self, trial_id: str) -> Any:
-        if (started := self.driver.next_job(self.slots.count, self.slots.threads)) is None:
-            return Searcher.FINISHED
+        driver, slots, started = self.driver, self.slots(), None
+        with driver.minding_the_disk():
+            started = slots and driver.next_job(slots)
+        if slots is None or started is None:
+            if not driver.running:
+                time.sleep(0.1)  # Tune has nothing to wait on.
+            return None if driver.running or driver.has_work() else Searcher.FINISHED
         number, job = started
-        return {"number": number, "job": job.model_dump_json(), "team": self.team}
+        job = job.model_copy(update={"depot": self.depot})
+        resources = {"CPU": job.threads, "GPU": job.gpu_share * slots.use_gpu}
+        team = None
+        if slots.workers > 1 or driver.search.spec.trainer:
+            # The actor only passes messages, and stays with the driver so as to outlive a node.
+            here = {f"node:{ray.util.get_node_ip_address()}": 0.001}
+            team = {
+                "workers": slots.workers,
+                "resources": resources | (here if slots.one_machine else {}),
+                "one_machine": slots.one_machine,
+            }
+            resources = {"CPU": 0, **here}
+        return {
+            "number": number,
+            "job": job.model_dump_json(),
+            "resources": resources,
+            "team": team,
+        }
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         pass
@@ -98,13 +117,16 @@ class _Verdicts(_Unsaved, FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         report = Report.model_validate_json(result["report"])
-        return self.CONTINUE if self.driver.on_report(trial.config["number"], report) else self.STOP
+        with self.driver.minding_the_disk():
+            if self.driver.on_report(trial.config["number"], report):
+                return self.CONTINUE
+        return self.STOP
 
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
-        if not trial.should_recover():
-            error = f"Its worker died {_RESTARTS + 1} times, perhaps for lack of memory."
-            report = Report(error=error, traceback=str(trial.get_error()))
-            self.driver.on_report(trial.config["number"], report)
+        error = trial.get_pickled_error() or RuntimeError(trial.get_error())
+        if trial.config["number"] in self.driver.running:
+            with self.driver.minding_the_disk():
+                self.driver.on_report(trial.config["number"], lost(error))
 
 
 class _Stop(_Unsaved, tune.Stopper):

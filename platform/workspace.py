@@ -17,12 +17,12 @@ from ensembling.errors import InputError
 from ensembling.storage import write_text
 from ensembling.user_code import Code
 from platform.records import TrialRecord
+from trainables.names import CHECKPOINTS, SEARCH_LOCK
 
 if TYPE_CHECKING:
     from ensembling.table import Problem
 
 FORMAT = 1
-_LOCK = ".search.lock"
 
 
 class Manifest(BaseModel):
@@ -55,8 +55,11 @@ class Workspace:
         self.pretrained = self.root / "pretrained"
         self.logs = self.root / "logs"
         self.trial_folder = self.root / "trials"
-        self.lock = FileLock(self.root / _LOCK)
+        self.lock = FileLock(self.root / SEARCH_LOCK)
         """Held by whoever writes trials, or their runs in MLflow."""
+        self.kept_file = self.root / "kept.json"
+        self.weights_lock = FileLock(self.root / ".weights.lock")
+        """Held by whoever removes weights, or relies on their staying."""
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -64,7 +67,7 @@ class Workspace:
         if self.root.is_file():
             raise InputError(f"--out {self.root} is a file. Name a folder.")
         names = {entry.name for entry in self.root.glob("*")}
-        if not names & {_LOCK, self.manifest_file.name} and any(n[0] != "." for n in names):
+        if not names & {SEARCH_LOCK, self.manifest_file.name} and any(n[0] != "." for n in names):
             raise InputError(
                 f"{self.root} has other files, which a search could overwrite. "
                 "Choose a new or empty folder with --out."
@@ -74,8 +77,10 @@ class Workspace:
         except Timeout:
             raise InputError(f"Another search is running in {self.root}.") from None
         with held:
-            for draft in [*self.root.glob(".draft-*"), *self.units.glob(".draft-*")]:
-                shutil.rmtree(draft, ignore_errors=True)  # Left by a process that was killed.
+            for folder in (self.root, self.trial_folder, self.units, self.units / CHECKPOINTS):
+                for draft in folder.glob(".draft-*"):  # Left by a process that was killed.
+                    shutil.rmtree(draft, ignore_errors=True)
+                    draft.unlink(missing_ok=True)
             yield
 
     def error_log(self, record: TrialRecord) -> Path:

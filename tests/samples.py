@@ -63,6 +63,7 @@ def quick(family, **changes):
         "plain_cnn": {"width": 8},
         "wave_cnn": {"width": 4, "first_kernel": 15, "kernel": 5, "head_width": 32, "dropout": 0.1},
     }
+    small["joint"] = small["wave_cnn"] | small["timm"] | {"head": {"epochs": 8}}
     if family == "frozen":
         mine = {name: value for name, value in changes.items() if name in ("augment", "signal")}
         return {
@@ -105,7 +106,7 @@ def run_here(driver, until=lambda driver: False):
     from trainables.trial import Runner
 
     runner = Runner()
-    while not until(driver) and (started := driver.next_job(slots=1, threads=1)):
+    while not until(driver) and (started := driver.next_job()):
         number, job = started
         runner.start(job)
         while driver.on_report(number, runner.advance()) and not until(driver):

@@ -13,10 +13,10 @@ from optuna.trial import TrialState
 import unshaken
 from ensembling.errors import InputError
 from platform.budget import Budget
-from platform.cluster import share_out
 from platform.racing import falls_behind
 from platform.records import FoldRecord, TrialRecord
 from platform.sampling import Sampler
+from platform.slots import share_out
 from platform.space_parsing import parse_space
 from platform.spec import SamplerName, Spec
 from platform.tracking import LiveMirror, connect_to, open_store, trial_runs
@@ -146,7 +146,7 @@ def test_a_spent_budget_still_gives_one_short_trial_and_a_larger_one_extends(ima
     assert (only.state, only.resolved["epochs"]) == ("complete", 1)
     assert not prepared(spec(images, families, budget="0.001s"), tmp_path / "out").has_work()
     longer = prepared(spec(images, families, budget="10h"), tmp_path / "out")
-    assert longer.next_job(slots=1, threads=1)[1].allowance.first_stage > 1000
+    assert longer.next_job()[1].allowance.first_stage > 1000
     assert longer.records[1].settings == only.settings  # The default again, with time to learn.
 
 
@@ -161,10 +161,10 @@ def test_a_mended_space_starts_afresh_instead_of_retrying_its_failures(images, t
         "plain_cnn": quick("plain_cnn"),
         "other": space | {"family": "plain_cnn", "learning_rate": 1e30},
     }
-    assert len(search_here(spec(images, families, trials=50), tmp_path / "out").records) == 5
+    assert len(search_here(spec(images, families, trials=50), tmp_path / "out").records) == 17
     families["other"]["learning_rate"] = 1e-3
-    records = search_here(spec(images, families, trials=6), tmp_path / "out").records
-    assert [record.state for record in records[1:]] == ["failed"] * 4 + ["complete"]
+    records = search_here(spec(images, families, trials=18), tmp_path / "out").records
+    assert [record.state for record in records[1:]] == ["failed"] * 16 + ["complete"]
 
 
 def test_only_a_trial_that_is_nearly_done_runs_past_the_budget():
@@ -185,7 +185,7 @@ def test_divergence_fails_one_trial_and_the_search_goes_on(images, tmp_path):
 def test_when_every_trial_fails_the_search_gives_up_and_a_rerun_tries_them_again(images, tmp_path):
     tree = spec(images, {"plain_cnn": quick("plain_cnn", leak={"range": [0, 0.3]})}, trials=50)
     driver = prepared(tree, tmp_path / "out")
-    while started := driver.next_job(slots=1, threads=1):
+    while started := driver.next_job():
         driver.on_report(started[0], Report(error="no driver for the GPU"))
     assert len(driver.records) == 4
     assert search_here(tree | {"trials": 1}, tmp_path / "out").records[0].state == "complete"
@@ -225,9 +225,9 @@ def test_each_trial_is_one_run_even_after_an_outage_a_crash_and_a_move(
     tree, out = spec(images, {"plain_cnn": space}, race=False), tmp_path / "a 100% café"
     stopped = search_here(tree, out, until=lambda d: bool(d.records and d.records[0].folds))
     said, store = [], connect_to(stopped.workspace)
-    mirror = LiveMirror(stopped.workspace, store, said.append)
+    mirror = LiveMirror(stopped.workspace, [], said.append)
     with monkeypatch.context() as outage:
-        outage.setattr(store.client, "log_batch", lambda *_: 1 / 0)
+        outage.setattr(type(store.client), "log_batch", lambda *_: 1 / 0)
         mirror.follow(stopped.records[0])
         while not said:
             time.sleep(0.01)

@@ -169,7 +169,7 @@ def test_screened_trials_blend_on_their_rows_and_chosen_ones_finish_and_refit(
     other = next(f"plain_cnn-00{n}" for n in range(3) if f"plain_cnn-00{n}" != best)
     spent, stopped = unshaken.status(out).seconds_spent, prepared(tree, out)
     stopped.only(stopped.ranked()[:1])
-    stopped.next_job(slots=1, threads=1)  # And then it is killed.
+    stopped.next_job()  # And then it is killed.
     assert list(unshaken.search(tree, out=out, finish=1, quiet=True).members) == [best]
     finished = unshaken.search(tree, out=out, finish=other, quiet=True)
     assert (finished.trials["complete"], len(unit_times(out))) == (2, 3 * 2 + 2)

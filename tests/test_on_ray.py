@@ -23,7 +23,8 @@ from platform.workspace import Workspace
 from tests.samples import oof_of, quick, search_here, spec, unit_times
 from trainables.families import FAMILIES
 
-EXAMPLE = Path(__file__).parent.parent / "examples" / "own_model"
+TESTS = Path(__file__).parent
+EXAMPLE = TESTS.parent / "examples" / "own_model"
 PATIENCE = 600
 STARTED = []
 
@@ -38,7 +39,7 @@ class Command:
         environment = {k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "MLFLOW_"))}
         environment |= {
             "HOME": str(folder / "home"),
-            "PYTHONPATH": str(Path(__file__).parent / "watch"),
+            "PYTHONPATH": os.pathsep.join([str(TESTS / "watch"), str(TESTS.parent)]),
             "WATCH_LOG": str(folder / "watch.log"),
         }
         with (folder / "output.txt").open("w") as output:

@@ -18,6 +18,7 @@ from ray.util.queue import Empty, Queue
 from torch import distributed
 
 from trainables import team
+from trainables.depot_actor import home_for, on_this_node
 from trainables.messages import Job, Report
 from trainables.trial import Runner, failure
 
@@ -35,11 +36,11 @@ class TeamRunner:
         )
         self.one_machine = one_machine
         self.trainer: threading.Thread | None = None
-        self.error: BaseException = RuntimeError("the Ray Train workers left")
+        self.failure = lost(RuntimeError("the Ray Train workers left"))
 
     def start(self, job: Job) -> None:
         if self.trainer is None or not self.trainer.is_alive():
-            self.orders, self.reports = (Queue(actor_options={"num_cpus": 0}) for _ in range(2))
+            self.orders, self.reports = (Queue(actor_options=on_this_node()) for _ in range(2))
             self.trainer = threading.Thread(target=self._fit, daemon=True)
             self.trainer.start()
         self.orders.put(job)
@@ -51,7 +52,7 @@ class TeamRunner:
             with suppress(Empty):
                 report: Report = self.reports.get(timeout=1)
                 return report
-        return failure(self.error)
+        return self.failure
 
     def stop(self) -> None:
         if self.trainer is not None and self.trainer.is_alive():
@@ -75,7 +76,24 @@ class TeamRunner:
                     run_config=ray.train.RunConfig(name=uuid.uuid4().hex, storage_path=scratch),
                 ).fit()
         except Exception as error:
-            self.error = next(iter(getattr(error, "worker_failures", {}).values()), error)
+            # When one worker fails, the others do too, for want of it.
+            errors = list(getattr(error, "worker_failures", {}).values())
+            own = [each for each in errors if not _is_for_want_of_a_worker(each)]
+            self.failure = failure(own[0]) if own else lost((errors or [error])[0])
+
+
+def lost(error: BaseException) -> Report:
+    """The news of a worker that died. Ray kills one itself when its node is short of memory."""
+    report = failure(error)
+    is_short = "low on memory" in str(error)
+    report.error = "Its node ran out of memory." if is_short else "Its worker died."
+    report.trouble = report.trouble or ("memory" if is_short else "lost")
+    return report
+
+
+def _is_for_want_of_a_worker(error: BaseException) -> bool:
+    is_rays = type(error).__module__.startswith("ray.")
+    return is_rays or isinstance(error, distributed.DistError) or "gloo" in str(error).lower()
 
 
 class _MeetInAFile(TorchConfig):
@@ -99,12 +117,13 @@ def _work(config: dict[str, Any]) -> None:
             world_size=context.get_world_size(),
             rank=context.get_world_rank(),
         )
-    runner = Runner()
+    runner = Runner(home_for)
     while (order := team.agree(config["orders"].get() if team.leads() else None)) != _LEAVE:
         if isinstance(order, Job):
             runner.start(order)
             continue
         report = runner.advance()
         if team.leads():
+            report.node = ray.util.get_node_ip_address()
             config["reports"].put(report)
     runner.stop()

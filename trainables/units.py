@@ -12,9 +12,9 @@ from filelock import BaseFileLock, FileLock
 
 from ensembling.storage import atomically
 from ensembling.table import Scores
+from trainables.names import CHECKPOINTS
 
 WEIGHTS = "weights.safetensors"
-CHECKPOINTS = ".checkpoints"
 
 
 @dataclass(frozen=True)

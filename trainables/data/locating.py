@@ -11,6 +11,7 @@ import pandas as pd
 
 from ensembling.errors import InputError, some_of, suggest
 from trainables.data.decoding import KIND_OF_SUFFIX
+from trainables.names import SEARCH_LOCK
 
 
 def files_under(folder: Path, skip: Sequence[Path] = ()) -> list[Path]:
@@ -18,7 +19,7 @@ def files_under(folder: Path, skip: Sequence[Path] = ()) -> list[Path]:
     found: list[Path] = []
     for parent, folders, names in os.walk(folder, followlinks=True):
         here = Path(parent)
-        if here in skip or ".search.lock" in names:  # A search's output is never its data.
+        if here in skip or SEARCH_LOCK in names:  # A search's output is never its data.
             folders.clear()
             continue
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))

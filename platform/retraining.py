@@ -1,0 +1,43 @@
+"""Training a trial again for a blend that wants it, after the cap has taken its weights."""
+
+import sys
+from collections.abc import Sequence
+
+from filelock import Timeout
+
+from ensembling.errors import InputError, some_of
+from platform import results
+from platform.jobs import job_for
+from platform.records import TrialRecord
+from platform.status import clock
+from platform.workspace import Workspace
+from trainables.data.dataset import INPUTS
+from trainables.trial import Runner
+
+
+def retrain_here(workspace: Workspace, dropped: Sequence[TrialRecord]) -> None:
+    """In this process. Stopping it loses nothing: the next attempt finds the finished units."""
+    lost = f"{some_of([record.name for record in dropped])} lost their weights to `keep_weights`."
+    elsewhere = f"`search --finish {','.join(record.name for record in dropped)}` retrains them"
+    if not (workspace.data / INPUTS).exists():
+        raise InputError(f"{lost} {elsewhere}.")
+    try:
+        held = workspace.lock.acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"{lost} Blend them once the search has ended.") from None
+    time = clock(sum(record.seconds for record in dropped))
+    print(f"{lost} Retraining here; they took {time}. {elsewhere} on a cluster.", file=sys.stderr)
+    with held:
+        for old in dropped:
+            record, runner = old.again(workspace.trials()[-1].number + 1), Runner()
+            runner.start(job_for(workspace, record, range(len(old.folds))))
+            try:
+                while len(record.folds) < len(old.folds):
+                    if (report := runner.advance()).error:
+                        raise InputError(f"{old.name} cannot be retrained: {report.error}")
+                    if report.fold_units:
+                        record.folds.append(results.fold_record(workspace, record, report))
+            finally:
+                runner.stop()
+            record.state, record.score = old.state, results.pooled_score(workspace, record)
+            workspace.save_trial(record)
