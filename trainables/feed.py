@@ -3,6 +3,7 @@
 import copy
 import math
 from collections import OrderedDict
+from collections.abc import Hashable
 
 import numpy as np
 import torch
@@ -48,12 +49,12 @@ class Feed:
         return Batch(self.kept[positions], columns)
 
 
-_recent: OrderedDict[tuple[str, str, int | None], Feed] = OrderedDict()
+_recent: OrderedDict[Hashable, Feed] = OrderedDict()
 
 
-def feed_for(front: Front, front_key: str, fold: Fold) -> Feed:
+def feed_for(front: Front, fold: Fold) -> Feed:
     """A warm worker meets the same front and fold again in trial after trial."""
-    key = (front_key, fold.data_key, fold.number if front.learns else None)
+    key = (type(front), front.identity(), fold.data_key, fold.number if front.learns else None)
     feed, room = _recent.pop(key, None) or Feed(front, fold), memory.room_for_rows()
     needed = feed.nbytes if feed.nbytes <= room else 0
     while _recent and (sum(kept_bytes()) + needed > room or len(_recent) >= _MOST_FEEDS):

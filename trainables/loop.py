@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -14,10 +15,20 @@ from trainables.checkpoint import State
 from trainables.data.dataset import Rows
 from trainables.digests import seed_from
 from trainables.model import Batch, Model
-from trainables.training_settings import Precision
+from trainables.optimisers import optimiser_for
+from trainables.training_settings import Precision, Schedule
 
-_WARM_UP = 0.1
 _STEPS_A_BEAT = 16
+
+RowLoss = Callable[[Tensor, Tensor], Tensor]
+"""From outputs and what is wanted, to (rows,)."""
+
+
+@dataclass(frozen=True)
+class Whole:
+    """A loss that compares rows: from outputs, what is wanted and weights, to one number."""
+
+    loss: Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 class DivergedError(ArithmeticError):
@@ -50,8 +61,11 @@ class Examples:
         order = rng.permutation(np.concatenate([np.arange(self.n_labelled), drawn]))
         steps, share = self.steps(batch_size), max(2, min(batch_size, len(self)) // team.size())
         for batch in np.resize(order, (steps, team.size(), share))[first:, team.rank()]:
-            at = torch.from_numpy(batch).to(self.wanted.device, non_blocking=True)
-            yield Lesson(self.fetch(self.rows[batch]), self.wanted[at], self.weights[at])
+            yield self.lesson(batch)
+
+    def lesson(self, places: Rows) -> Lesson:
+        at = torch.from_numpy(places).to(self.wanted.device, non_blocking=True)
+        return Lesson(self.fetch(self.rows[places]), self.wanted[at], self.weights[at])
 
     def steps(self, batch_size: int) -> int:
         return max(1, len(self) // batch_size)
@@ -62,12 +76,12 @@ class Phase:
     """A stretch of training with one kind of data, one loss and a schedule of its own."""
 
     examples: Examples
-    loss: Callable[[Tensor, Tensor], Tensor]
-    """From outputs and what is wanted, to (rows,)."""
+    loss: RowLoss | Whole
     epochs: int
     batch_size: int
-    learning_rate: float
+    schedule: Schedule
     weight_decay: float
+    mixup: float = 0
 
     @property
     def steps(self) -> int:
@@ -75,12 +89,11 @@ class Phase:
 
     def rate_at(self, step: int) -> float:
         """A linear warm-up, then half a cosine down to zero."""
-        warm = max(1, round(_WARM_UP * self.steps))
+        peak, share = self.schedule.learning_rate, self.schedule.warm_up
+        warm = max(1, round(share * self.steps)) if share else 0
         if step < warm:
-            return self.learning_rate * (step + 1) / warm
-        return (
-            self.learning_rate * (1 + math.cos(math.pi * (step - warm) / (self.steps - warm))) / 2
-        )
+            return peak * (step + 1) / warm
+        return peak * (1 + math.cos(math.pi * (step - warm) / (self.steps - warm))) / 2
 
 
 @dataclass(frozen=True)
@@ -91,21 +104,49 @@ class Beat:
     """Set at the end of an epoch."""
 
 
+class _Shown(NamedTuple):
+    """A lesson after its augmentation."""
+
+    inputs: Tensor
+    metadata: Tensor
+    wanted: Tensor
+    weights: Tensor
+
+    def split(self, n_pieces: int) -> list["_Shown"]:
+        parts = (each.tensor_split(n_pieces) for each in self)
+        return [_Shown(*piece) for piece in zip(*parts, strict=True)]
+
+    def mixed(self, alpha: float) -> "_Shown":
+        """Mixup (Zhang et al. 2018). The rows are in random order, so each takes its neighbour."""
+        evenness = torch.full_like(self.weights, alpha)
+        shares = torch.distributions.Beta(evenness, evenness, validate_args=False).sample()
+
+        def mix(values: Tensor) -> Tensor:
+            return values.lerp(values.roll(1, 0), shares.view(-1, *[1] * (values.ndim - 1)))
+
+        # Each label keeps its own row's weight.
+        weights = mix(self.weights)
+        wanted = mix(self.wanted * self.weights[:, None]) / weights[:, None].clamp_min(1e-30)
+        return _Shown(mix(self.inputs), mix(self.metadata), wanted, weights)
+
+
+def _with_the_teams(own: Tensor) -> Tensor:
+    """Every process's rows, of which only this one's keep their gradient."""
+    if team.size() == 1:
+        return own
+    everyone = [theirs.to(own.device) for theirs in team.gather(own.detach().cpu())]
+    everyone[team.rank()] = own
+    return torch.cat(everyone)
+
+
 class Stepper:
     """One optimiser step after another, for one phase."""
 
     def __init__(self, model: Model, network: nn.Module, phase: Phase, precision: Precision):
         """`network` is the model, or what compiles it or keeps it in step with a team."""
-        self.model, self.network, self.loss = model, network, phase.loss
-        kernels = [weight for weight in network.parameters() if weight.ndim > 1]
-        others = [weight for weight in network.parameters() if weight.ndim <= 1]
-        groups: list[dict[str, Any]] = [
-            {"params": kernels},
-            {"params": others, "weight_decay": 0.0},
-        ]
-        self.optimiser = torch.optim.AdamW(
-            groups, phase.learning_rate, weight_decay=phase.weight_decay, fused=True
-        )
+        self.model, self.network, self.phase = model, network, phase
+        name, rate = phase.schedule.optimiser, phase.schedule.learning_rate
+        self.optimiser = optimiser_for(network, name, rate, phase.weight_decay)
         self.device = team.device().type
         self.dtype: torch.dtype = getattr(torch, precision)
         self.scaler = torch.GradScaler(self.device, enabled=precision == "float16")
@@ -114,21 +155,49 @@ class Stepper:
         for group in self.optimiser.param_groups:
             group["lr"] = learning_rate
         inputs = self.model.augmentation.random(self.model.front.finish(lesson.batch.prepared))
+        rows = _Shown(inputs, lesson.batch.metadata, lesson.wanted, lesson.weights)
+        rows = rows.mixed(self.phase.mixup) if self.phase.mixup else rows
         # Batch norm needs two rows. The gradients add up to those of the whole batch.
-        n_pieces, total = max(1, min(memory.limits.micro_batches, len(inputs) // 2)), 0.0
-        whole = (inputs, lesson.batch.metadata, lesson.wanted, lesson.weights)
-        for some, metadata, wanted, weights in zip(
-            *(each.tensor_split(n_pieces) for each in whole), strict=True
-        ):
-            with torch.autocast(self.device, self.dtype, enabled=self.dtype != torch.float32):
-                outputs = self.network(some, metadata)
-            loss = (self.loss(outputs.float(), wanted) * weights).sum() / len(inputs)
-            self.scaler.scale(loss).backward()
-            total = loss.detach() + total
+        pieces = rows.split(max(1, min(memory.limits.micro_batches, len(inputs) // 2)))
+        # Every step has the same shapes, so it pays to let cuDNN time its algorithms.
+        timed = torch.backends.cudnn.flags(enabled=True, benchmark=True)
+        with timed if inputs.is_cuda else nullcontext():
+            if isinstance(loss := self.phase.loss, Whole):
+                total = self._backward_whole(loss, pieces, rows)
+            else:
+                total = torch.stack(
+                    [self._backward(loss, one, len(inputs)) for one in pieces]
+                ).sum()
         self.scaler.step(self.optimiser)
         self.scaler.update()
         self.optimiser.zero_grad()
-        return torch.as_tensor(total)
+        return total
+
+    def _outputs(self, piece: _Shown) -> Tensor:
+        with torch.autocast(self.device, self.dtype, enabled=self.dtype != torch.float32):
+            outputs: Tensor = self.network(piece.inputs, piece.metadata)
+        return outputs.float()
+
+    def _backward(self, by_row: RowLoss, piece: _Shown, n_rows: int) -> Tensor:
+        loss = (by_row(self._outputs(piece), piece.wanted) * piece.weights).sum() / n_rows
+        self.scaler.scale(loss).backward()
+        return loss.detach()
+
+    def _backward_whole(self, whole: Whole, pieces: list[_Shown], rows: _Shown) -> Tensor:
+        """Each piece is differentiated in turn, among the outputs of the rest of the team's batch.
+
+        Those of the other pieces come from a rehearsal with the same random draws.
+        """
+        rehearsed = []
+        if len(pieces) > 1:
+            devices = [rows.inputs.device] if rows.inputs.is_cuda else []
+            with torch.random.fork_rng(devices), torch.no_grad():
+                rehearsed = [self._outputs(piece) for piece in pieces]
+        for at, piece in enumerate(pieces):
+            outputs = torch.cat([*rehearsed[:at], self._outputs(piece), *rehearsed[at + 1 :]])
+            loss = whole.loss(*map(_with_the_teams, (outputs, rows.wanted, rows.weights)))
+            self.scaler.scale(loss * team.size()).backward()  # A team averages its gradients.
+        return loss.detach()
 
     def state_dict(self) -> State:
         return {"optimiser": self.optimiser.state_dict(), "scaler": self.scaler.state_dict()}

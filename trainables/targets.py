@@ -10,6 +10,9 @@ from torch.nn import functional
 
 from ensembling.table import Task
 
+_PULL_TO_ZERO = 1e-4
+"""Ranking alone would let the outputs drift and grow."""
+
 
 class Target(nn.Module):
     """Labels and pseudo-labels alike are (rows, outputs) in the form of scores."""
@@ -33,26 +36,73 @@ class Target(nn.Module):
         return outputs
 
 
-class YesOrNo(Target):
-    def loss(self, outputs: Tensor, wanted: Tensor) -> Tensor:
-        return functional.binary_cross_entropy_with_logits(outputs, wanted, reduction="none").mean(
-            dim=1
-        )
+class Classes(Target):
+    """Its scores are probabilities."""
+
+    def loss(self, outputs: Tensor, wanted: Tensor, hard: float = 0) -> Tensor:
+        """With `hard`, a positive with the score p counts 1 + hard (1 - p) times."""
+        raise NotImplementedError
+
+    def harden(self, scores: Tensor, low: float, high: float) -> tuple[Tensor, Tensor]:
+        """The classes that scores stand for, and which rows are sure of theirs."""
+        raise NotImplementedError
+
+    def ranked(self, outputs: Tensor) -> Tensor:
+        """What orders the rows as each column of their scores does."""
+        return outputs
+
+    def rank_loss(self, outputs: Tensor, wanted: Tensor, weights: Tensor) -> Tensor:
+        """The mean over columns, and over pairs of a positive and a negative, of -log sigmoid(gap).
+
+        Where a column has no positive, one at +1 stands in, and likewise a negative at -1.
+        """
+        values = self.ranked(outputs)
+
+        def side(members: Tensor, stand_in: float) -> tuple[Tensor, Tensor]:
+            counts = members * weights[:, None]
+            counts = torch.cat([counts, counts.sum(dim=0, keepdim=True) == 0])
+            return functional.pad(values, (0, 0, 0, 1), value=stand_in), counts / counts.sum(dim=0)
+
+        (high, positives), (low, negatives) = side(wanted, 1), side(1 - wanted, -1)
+        pairs = functional.softplus(low - high[:, None]) * negatives * positives[:, None]
+        return pairs.sum() / self.outputs + _PULL_TO_ZERO * outputs.square().mean()
+
+    def _boost(self, outputs: Tensor, hard: float) -> Tensor:
+        return 1 + hard * (1 - self.scores(outputs.detach()))
+
+
+class YesOrNo(Classes):
+    def loss(self, outputs: Tensor, wanted: Tensor, hard: float = 0) -> Tensor:
+        boost = self._boost(outputs, hard) if hard else None
+        return functional.binary_cross_entropy_with_logits(
+            outputs, wanted, reduction="none", pos_weight=boost
+        ).mean(dim=1)
 
     def scores(self, outputs: Tensor) -> Tensor:
         return outputs.sigmoid()
 
+    def harden(self, scores: Tensor, low: float, high: float) -> tuple[Tensor, Tensor]:
+        return (scores >= high).float(), ((scores <= low) | (scores >= high)).all(dim=1)
 
-class OneOfMany(Target):
+
+class OneOfMany(Classes):
     def encode(self, labels: NDArray[Any]) -> Tensor:
         positions = torch.tensor(labels, dtype=torch.int64)[:, None]
         return torch.zeros(len(labels), self.outputs).scatter_(1, positions, 1.0)
 
-    def loss(self, outputs: Tensor, wanted: Tensor) -> Tensor:
+    def loss(self, outputs: Tensor, wanted: Tensor, hard: float = 0) -> Tensor:
+        wanted = wanted * self._boost(outputs, hard) if hard else wanted
         return functional.cross_entropy(outputs, wanted, reduction="none")
 
     def scores(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(dim=1)
+
+    def harden(self, scores: Tensor, low: float, high: float) -> tuple[Tensor, Tensor]:
+        top, classes = scores.max(dim=1)
+        return self.encode(classes.numpy()), top >= high
+
+    def ranked(self, outputs: Tensor) -> Tensor:
+        return outputs.log_softmax(dim=1)
 
 
 class Value(Target):

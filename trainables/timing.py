@@ -16,7 +16,7 @@ from trainables import memory, team
 from trainables.digests import digest
 from trainables.loop import Examples, Lesson, Phase, Stepper, compiled
 from trainables.model import Batch, Model
-from trainables.training_settings import Precision
+from trainables.training_settings import Precision, Schedule
 
 FORWARD_SHARE = 0.33
 """What predicting a row costs, beside training on it."""
@@ -62,10 +62,10 @@ def _time_a_step(model: Model, rows: int, precision: Precision, compile: bool) -
         batch = Batch(torch.randn(rows, *model.front.shape), metadata)
         lesson = Lesson(batch, torch.rand(rows, model.target.outputs), torch.ones(rows))
     examples = Examples(lambda _: batch, np.arange(rows), lesson.wanted, lesson.weights, rows)
-    phase = Phase(examples, model.target.loss, 1, rows, learning_rate=1e-6, weight_decay=0)
+    phase = Phase(examples, model.target.loss, 1, rows, Schedule(), weight_decay=0)
     step = Stepper(model.train(), compiled(model) if compile else model, phase, precision)
     try:
-        return median_seconds(lambda: step(lesson, phase.learning_rate).item())
+        return median_seconds(lambda: step(lesson, learning_rate=1e-6).item())
     except Exception as error:
         if compile and not memory.has_run_out(error):
             return math.inf  # No compiler on this machine, or a layer that it cannot take.

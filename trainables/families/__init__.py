@@ -7,12 +7,13 @@ from ensembling.user_code import Code
 from trainables.families.base import Family
 from trainables.families.branch_cnn import BranchCnn
 from trainables.families.frozen import Frozen
+from trainables.families.joint import Joint
 from trainables.families.own import own_family
 from trainables.families.plain_cnn import PlainCnn
 from trainables.families.timm_backbone import Timm
 from trainables.families.wave_cnn import WaveCnn
 
-_ALL: tuple[Family[Any], ...] = (BranchCnn(), Frozen(), PlainCnn(), Timm(), WaveCnn())
+_ALL: tuple[Family[Any], ...] = (BranchCnn(), Frozen(), Joint(), PlainCnn(), Timm(), WaveCnn())
 FAMILIES = {family.name: family for family in _ALL}
 
 

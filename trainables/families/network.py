@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import ClassVar, TypeVar
@@ -12,15 +13,16 @@ import safetensors.torch
 from torch import nn
 
 from ensembling.errors import InputError
-from trainables import team
+from ensembling.table import Task
+from trainables import clean_signals, team
 from trainables.data.dataset import Sizes
 from trainables.families.base import Allowance, Context, Cost, Family, Predictor, Stage
 from trainables.families.inputs import Inputs, raw_signals
-from trainables.families.rounds import Round, n_drawn
+from trainables.families.rounds import Pretrain, Rank, Round, n_drawn, wants_teachers
 from trainables.model import Model, saved_weights
-from trainables.targets import target_for
+from trainables.targets import Classes, target_for
 from trainables.timing import FORWARD_SHARE, available_precisions, seconds_a_row
-from trainables.training_settings import NetworkSettings, Precision
+from trainables.training_settings import BLACK_HOLES, NetworkSettings, Precision
 
 N = TypeVar("N", bound=NetworkSettings)
 
@@ -28,6 +30,20 @@ _COMPILE_AFTER, _COMPILED_SHARE = 600.0, 0.9
 """Compiling takes about a minute, which a fold of ten minutes wins back if it gains a tenth."""
 _ROWS_TO_COMPILE = 100_000
 """A fold that trains on fewer, over all its epochs, is not even timed for it."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """Of one fold, in rows trained on."""
+
+    once: float
+    an_epoch: float
+    """For each of `epochs`."""
+    models: int
+    """That it stores."""
+
+    def epochs_in(self, seconds: float | None, row_seconds: float) -> float:
+        return ((seconds or math.inf) / row_seconds - self.once) / self.an_epoch
 
 
 class NetworkFamily(Family[N]):
@@ -56,7 +72,14 @@ class NetworkFamily(Family[N]):
                 "pseudo_label.rounds needs test rows to label, and the data has none. "
                 "Set it to 0, or name them in data.test."
             )
+        _check_task(settings, context.task)
+        if settings.pretraining.epochs and settings.pretraining.signals == BLACK_HOLES:
+            clean_signals.check_black_holes(context.layout)
         self.inputs(settings, context)
+
+    def fetch(self, settings: N, context: Context, spec_folder: Path) -> None:
+        name = settings.pretraining.signals
+        clean_signals.fetch(name, context.layout, context.pretrained, spec_folder)
 
     def resolve(
         self, settings: N, context: Context, sizes: Sizes, allowance: Allowance, timings: Path
@@ -75,7 +98,11 @@ class NetworkFamily(Family[N]):
                 return seconds_a_row(model, batch_size, precision, compile, timings)
 
             def affordable(row_seconds: float) -> int:
-                most = _affordable_epochs(settings, sizes, row_seconds, allowance)
+                first, whole = self.work(settings, sizes)
+                most = min(
+                    first.epochs_in(allowance.first_stage, row_seconds),
+                    whole.epochs_in(allowance.all_stages, row_seconds),
+                )
                 return max(1, math.floor(min(epochs, most))) if limited else epochs
 
             precision = min(precisions, key=partial(speed, compile=False))
@@ -89,14 +116,36 @@ class NetworkFamily(Family[N]):
     def is_cut(self, asked: N, resolved: N) -> bool:
         return asked.epochs == "auto" and resolved.epochs != self.most_epochs
 
+    def wants_teachers(self, settings: N) -> bool:
+        return wants_teachers(settings)
+
     def stages(self, settings: N, context: Context) -> Sequence[Stage]:
-        rounds = range(settings.pseudo_label.rounds + 1)
-        return [Round(partial(self.model, settings, context), settings, n) for n in rounds]
+        new_model, stages = partial(self.model, settings, context), list[Stage]()
+        if settings.pretraining.epochs:
+            stages.append(Pretrain(new_model, settings, "pretraining", context.pretrained))
+        stages += [Round(new_model, settings, n) for n in range(settings.pseudo_label.rounds + 1)]
+        if settings.rank_loss.epochs:
+            stages.append(Rank(new_model, settings, "rank"))
+        return stages
+
+    def work(self, settings: N, sizes: Sizes) -> tuple[Work, Work]:
+        """Up to the end of training on the labels alone, and of all stages."""
+        pseudo, before, after = settings.pseudo_label, settings.pretraining, settings.rank_loss
+        epoch = sizes.train + FORWARD_SHARE * sizes.watched
+        with_test = epoch + (n_drawn(settings, sizes.train, sizes.test) if pseudo.rounds else 0)
+        predicting = FORWARD_SHARE * settings.tta * sizes.predicted
+        first = Work(before.epochs * epoch + predicting, epoch, 1 + bool(before.epochs))
+        n_later = pseudo.rounds + bool(after.epochs)
+        return first, Work(
+            first.once + after.epochs * with_test + n_later * predicting,
+            epoch + pseudo.rounds * pseudo.length * with_test,
+            first.models + n_later,
+        )
 
     def cost(self, settings: N, context: Context, sizes: Sizes, timings: Path) -> Cost:
         assert settings.epochs != "auto"
         assert settings.precision != "auto"
-        model, stages = self.model(settings, context), 1 + settings.pseudo_label.rounds
+        model, (_, work) = self.model(settings, context), self.work(settings, sizes)
         speed = seconds_a_row(
             model,
             min(settings.batch_size, sizes.train),
@@ -104,9 +153,8 @@ class NetworkFamily(Family[N]):
             settings.compile is True,
             timings,
         )
-        _, all_stages, predicting = _work(settings, sizes)
-        seconds = speed * (settings.epochs * all_stages + stages * predicting)
-        return Cost(sizes.folds * seconds, sizes.folds * stages * len(saved_weights(model)))
+        seconds = speed * (work.once + settings.epochs * work.an_epoch)
+        return Cost(sizes.folds * seconds, sizes.folds * work.models * len(saved_weights(model)))
 
     def load(self, settings: N, context: Context, folds: Sequence[Sequence[Path]]) -> Predictor:
         models = [self.model(settings, context) for _ in folds]
@@ -115,23 +163,18 @@ class NetworkFamily(Family[N]):
         return lambda *rows: np.mean([model.predict_raw(*rows) for model in models], axis=0)
 
 
-def _work(settings: NetworkSettings, sizes: Sizes) -> tuple[float, float, float]:
-    """In rows trained on: an epoch of the first stage, one of all stages, a stage's predicting."""
-    pseudo = settings.pseudo_label
-    epoch = sizes.train + FORWARD_SHARE * sizes.watched
-    round_epoch = pseudo.length * (epoch + n_drawn(settings, sizes.train, sizes.test))
-    return (
-        epoch,
-        epoch + pseudo.rounds * round_epoch,
-        FORWARD_SHARE * settings.tta * sizes.predicted,
-    )
-
-
-def _affordable_epochs(
-    settings: NetworkSettings, sizes: Sizes, row_seconds: float, allowance: Allowance
-) -> float:
-    first_stage, all_stages, predicting = _work(settings, sizes)
-    stages = 1 + settings.pseudo_label.rounds
-    first = (allowance.first_stage or math.inf) / row_seconds - predicting
-    whole = (allowance.all_stages or math.inf) / row_seconds - stages * predicting
-    return min(first / first_stage, whole / all_stages)
+def _check_task(settings: NetworkSettings, task: Task) -> None:
+    if settings.pretraining.epochs and task.kind != "binary":
+        raise InputError(
+            "pretraining adds signals to the negative rows, so it needs a binary task, "
+            f"and this one is {task.kind}."
+        )
+    need_classes = {
+        "rank_loss.epochs": settings.rank_loss.epochs,
+        "hard_positives": settings.hard_positives,
+        "pseudo_label.labels: hard": settings.pseudo_label.labels == "hard",
+        "best_epoch.by: auc": settings.best_epoch.by == "auc",
+    }
+    for name, is_on in need_classes.items():
+        if is_on and not isinstance(target_for(task), Classes):
+            raise InputError(f"`{name}` needs classes or labels, and the task is {task.kind}.")

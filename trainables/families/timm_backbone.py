@@ -9,11 +9,12 @@ from torch import nn
 from trainables.families.backbones import Backbone
 from trainables.families.base import Context
 from trainables.families.image_network import ImageFamily, ImageSettings
+from trainables.training_settings import LearningRate
 
 
 class TimmSettings(Backbone, ImageSettings):
     pretrained: bool = Field(True, description="Start from weights instead of from scratch.")
-    learning_rate: float = Field(1e-3, gt=0, description="AdamW's peak, after the warm-up.")
+    learning_rate: LearningRate = 1e-3
 
 
 class Timm(ImageFamily[TimmSettings]):
@@ -23,6 +24,7 @@ class Timm(ImageFamily[TimmSettings]):
     auto_sizes: ClassVar = {"cpu": (64, 64), "cuda": (128, 224)}
 
     def fetch(self, settings: TimmSettings, context: Context, spec_folder: Path) -> None:
+        super().fetch(settings, context, spec_folder)
         settings.fetch(context.pretrained if settings.pretrained else None, spec_folder)
 
     def network(

@@ -1,5 +1,7 @@
 """The two kinds of transform that stand between a decoded row and a network."""
 
+from collections.abc import Hashable
+
 import torch
 from torch import Tensor, nn
 
@@ -13,6 +15,10 @@ class Front(nn.Module):
     """Of one prepared row."""
     learns = True
     """Whether `fit` does anything. If not, every fold prepares its rows alike."""
+
+    def identity(self) -> Hashable:
+        """All that decides its prepared rows, besides its class and the data."""
+        return self.shape
 
     def fit(self, fold: Fold) -> None:
         """Learns from the fold's training rows."""

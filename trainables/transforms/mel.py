@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Hashable
 
 import torch
 from torch import Tensor
@@ -41,6 +42,9 @@ class MelFront(Front):
                 n_mels=min(size, taps // 4),
                 pad_mode="constant",
             )
+
+    def identity(self) -> Hashable:
+        return self.shape, self.settings.trim, self.settings.level
 
     def forward(self, raw: Tensor) -> Tensor:
         peak = raw.abs().amax(dim=(1, 2), keepdim=True).clamp_min(1e-30)

@@ -1,6 +1,7 @@
 """Whitening, band-limiting and resampling of signals, in one pass through the FFT."""
 
 import math
+from collections.abc import Hashable
 
 import numpy as np
 import torch
@@ -54,6 +55,14 @@ class SignalFront(Front):
         self.register_buffer("window", tukey, persistent=False)
         self.register_buffer("gain", torch.ones(channels, 1))
         self.register_buffer("response", torch.ones(channels, self.bins))
+
+    @property
+    def passed_share(self) -> float:
+        """Of the frequencies that a prepared row can hold."""
+        return len(self.passed) / (self.shape[1] // 2 + self.margin + 1)
+
+    def identity(self) -> Hashable:
+        return self.shape, self.kept, self.whiten, self.passed
 
     def fit(self, fold: Fold) -> None:
         rows = fold.train_rows
