@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-slow
+.PHONY: run test test-slow test-cluster test-faults test-gpu
 
 run: .venv/.installed
 	$(BIN)/python -m platform.search search_spaces/g2net.yaml
@@ -14,6 +14,17 @@ test: .venv/.installed-dev
 
 test-slow: .venv/.installed-dev
 	$(BIN)/pytest -m slow
+
+test-cluster: .venv/.installed-dev
+	$(BIN)/pytest -m cluster
+
+test-faults: .venv/.installed-dev
+	$(BIN)/pytest -m faults
+
+test-gpu: .venv/.installed-dev
+	$(BIN)/python -c 'import torch, sys; sys.exit(None if torch.cuda.is_available() else "No GPU.")'
+	$(BIN)/pytest -m '' tests/test_on_gpu.py
+	$(BIN)/python -m benchmarks.training_speed
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -28,6 +28,7 @@ from trainables.messages import Job, Report
 from trainables.names import CHECKPOINTS
 
 _ALONE = Slots()
+_REPORTS_A_SECOND = 16
 
 
 @dataclass
@@ -110,6 +111,7 @@ class Driver:
             "threads": max(1, int(share * slots.threads)),
             "gpu_share": share,
             "checkpoint_seconds": self.search.spec.checkpoint,
+            "report_seconds": min(10, max(1, slots.most * slots.per_gpu / _REPORTS_A_SECOND)),
         }
         return record.number, job_for(self.workspace, record, folds).model_copy(update=placed)
 

@@ -17,16 +17,18 @@ from trainables.trial import Runner
 
 def retrain_here(workspace: Workspace, dropped: Sequence[TrialRecord]) -> None:
     """In this process. Stopping it loses nothing: the next attempt finds the finished units."""
-    lost = f"{some_of([record.name for record in dropped])} lost their weights to `keep_weights`."
-    elsewhere = f"`search --finish {','.join(record.name for record in dropped)}` retrains them"
+    lost = f"`keep_weights` has taken the weights of {some_of([one.name for one in dropped])}."
+    elsewhere = (
+        f"`search --finish {','.join(record.name for record in dropped)}` retrains as a search does"
+    )
     if not (workspace.data / INPUTS).exists():
         raise InputError(f"{lost} {elsewhere}.")
     try:
         held = workspace.lock.acquire(timeout=0)
     except Timeout:
-        raise InputError(f"{lost} Blend them once the search has ended.") from None
+        raise InputError(f"{lost} Blend again once the search has ended.") from None
     time = clock(sum(record.seconds for record in dropped))
-    print(f"{lost} Retraining here; they took {time}. {elsewhere} on a cluster.", file=sys.stderr)
+    print(f"{lost} Retraining here what took {time}. {elsewhere}.", file=sys.stderr)
     with held:
         for old in dropped:
             record, runner = old.again(workspace.trials()[-1].number + 1), Runner()

@@ -73,6 +73,8 @@ class WeightCap:
             )
             if may_go_on or (record.is_default and has_students):
                 spared.update(_all_keys(record))
+            elif record.is_chosen:  # The user asked for it by name, to blend it.
+                spared.update(needed_keys(self._workspace, record))
         # A blend gains from variety, so every space's second best comes before any third best.
         places = [(at, one) for ranks in by_space.values() for at, one in enumerate(ranks)]
         members = [record for _, record in sorted(places, key=lambda place: place[0])]

@@ -4,7 +4,7 @@ from unittest import mock
 import pytest
 
 from ensembling.metrics import METRICS
-from tests import samples
+from tests import commands, samples
 
 # No test may reach a user's own server or the model hub, whatever the shell has set.
 os.environ.pop("MLFLOW_TRACKING_URI", None)
@@ -16,6 +16,12 @@ os.environ |= {"HF_HUB_OFFLINE": "1", "MLFLOW_DISABLE_TELEMETRY": "true"}
 def _forget_own_metrics():
     with mock.patch.dict(METRICS):
         yield
+
+
+@pytest.fixture(autouse=True)
+def _end_what_a_failed_test_left():
+    yield
+    commands.end_leftovers()
 
 
 @pytest.fixture(scope="session")

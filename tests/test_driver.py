@@ -12,7 +12,9 @@ from optuna.trial import TrialState
 
 import unshaken
 from ensembling.errors import InputError
+from platform import tracking
 from platform.budget import Budget
+from platform.mlflow_store import OutageError
 from platform.racing import falls_behind
 from platform.records import FoldRecord, TrialRecord
 from platform.sampling import Sampler
@@ -253,3 +255,53 @@ def test_each_trial_is_one_run_even_after_an_outage_a_crash_and_a_move(
     file = store.client.download_artifacts(runs[0].info.run_id, "oof.parquet", str(tmp_path))
     driver.workspace = workspace
     assert np.array_equal(pd.read_parquet(file)[["ant", "bee", "cat"]], oof_of(driver))
+
+
+@pytest.mark.parametrize("name", ["tpe", "gp"])
+def test_a_sampler_learns_to_avoid_what_diverges(name):
+    """The score rises right up to the edge, which draws a sampler that ignores failures over it."""
+    space = parse_space("plain_cnn", {"leak": {"range": [0, 0.9]}, "dropout": {"range": [0, 0.9]}})
+
+    def n_failed(trouble):
+        sampler, failures = Sampler(space, name, True, 0, []), []
+        for number in range(24 if name == "gp" else 80):
+            point, _ = sampler.ask(number)
+            failures.append(point["leak"] > 0.4)
+            outcome = {"state": "complete", "score": point["leak"]}
+            outcome = {"state": "failed", "trouble": trouble} if failures[-1] else outcome
+            names = {"space": space.name, "family": space.name, "choices": point, "settings": point}
+            sampler.tell(TrialRecord(number=number, **names, **outcome))
+        return np.mean(failures[len(failures) // 2 :])
+
+    assert n_failed("diverged") < min(0.5, n_failed(None) - 0.2)
+
+
+def test_a_trial_stored_before_a_setting_existed_is_not_tried_again(images, tmp_path):
+    driver = search_here(spec(images), tmp_path)
+    del driver.records[0].settings["compile"]
+    driver.workspace.save_trial(driver.records[0])
+    assert not prepared(spec(images), tmp_path).has_work()
+
+
+def test_mlflow_catches_up_by_itself_and_a_run_made_twice_is_one(images, tmp_path, monkeypatch):
+    monkeypatch.setattr(tracking, "_SECONDS_BETWEEN_TRIES", 0.01)
+    driver = search_here(spec(images), tmp_path)
+    workspace, store, said = driver.workspace, connect_to(driver.workspace), []
+    client, create = type(store.client), type(store.client).create_run
+
+    def down(*_):
+        raise OutageError("down")
+
+    with monkeypatch.context() as outage:
+        outage.setattr(tracking, "connect_to", down)
+        with pytest.raises(OutageError):
+            LiveMirror(workspace, [], said.append)
+        mirror = LiveMirror(workspace, driver.records, said.append)
+        while not said:
+            time.sleep(0.01)
+        monkeypatch.setattr(client, "create_run", lambda *a: [create(*a), create(*a)][1])
+    while not store.client.search_runs([store.experiment_id], "attributes.status = 'FINISHED'"):
+        time.sleep(0.05)
+    mirror.close()
+    runs = open_store(workspace).client.search_runs([store.experiment_id])
+    assert ([run.info.status for run in runs], len(said)) == (["FINISHED"], 1)

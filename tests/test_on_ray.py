@@ -1,98 +1,25 @@
 """Whole searches on real Ray, started through the product's own guard, as a user types them."""
 
-import ipaddress
 import json
 import os
 import signal
 import socket
 import subprocess
 import sys
-import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
-import yaml
 
 import unshaken
 from platform.results import predictions
 from platform.tracking import connect_to, trial_runs
-from platform.workspace import Workspace
+from tests.commands import PATIENCE, Command
 from tests.samples import oof_of, quick, search_here, spec, unit_times
 from trainables.families import FAMILIES
 
-TESTS = Path(__file__).parent
-EXAMPLE = TESTS.parent / "examples" / "own_model"
-PATIENCE = 600
-STARTED = []
-
-
-class Command:
-    """`python -m platform.search` in a folder and a home of its own, with its sockets watched."""
-
-    def __init__(self, folder, tree, *options, **variables):
-        self.folder, self.workspace = folder, Workspace(folder / "runs" / "spec")
-        (folder / "spec.yaml").write_text(yaml.safe_dump(tree))
-        (folder / "home").mkdir(exist_ok=True)
-        environment = {k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "MLFLOW_"))}
-        environment |= {
-            "HOME": str(folder / "home"),
-            "PYTHONPATH": os.pathsep.join([str(TESTS / "watch"), str(TESTS.parent)]),
-            "WATCH_LOG": str(folder / "watch.log"),
-        }
-        with (folder / "output.txt").open("w") as output:
-            self.process = psutil.Popen(
-                [sys.executable, "-m", "platform.search", "spec.yaml", *options],
-                cwd=folder,
-                env=environment | variables,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
-        STARTED.append(self.process)
-        self.family, self.listening = set(), set()
-
-    @property
-    def output(self):
-        return (self.folder / "output.txt").read_text()
-
-    def wait(self, until=lambda: False):
-        deadline = time.monotonic() + PATIENCE
-        while self.process.poll() is None and not until():
-            assert time.monotonic() < deadline, f"The search hangs:\n{self.output}"
-            with suppress(psutil.Error):
-                self.family |= set(self.process.children(recursive=True))
-            for process in [self.process, *self.family]:
-                with suppress(psutil.Error):
-                    sockets = process.net_connections("tcp")
-                    self.listening |= {s.laddr.ip for s in sockets if s.status == "LISTEN"}
-            time.sleep(0.3)
-        return self.process.returncode
-
-    def check_it_kept_to_itself(self):
-        watched = (self.folder / "watch.log").read_text()
-        assert "dashboard.py" in watched  # The process that would ask the clouds was watched.
-        assert "refused" not in watched
-        assert self.listening
-        for address in map(ipaddress.ip_address, self.listening):
-            assert (getattr(address, "ipv4_mapped", None) or address).is_loopback
-        assert not (self.folder / "home" / ".ray").exists()
-        _, alive = psutil.wait_procs(self.family, timeout=30)
-        assert not [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
-        for noise in ("Traceback", "WARNING", "INFO", "pid=", "\x1b["):
-            assert noise not in self.output
-
-
-@pytest.fixture(autouse=True)
-def _end_what_a_failed_test_left():
-    yield
-    while STARTED:
-        with suppress(psutil.Error):
-            process = STARTED.pop()
-            for each in [*process.children(recursive=True), process]:
-                each.kill()
+EXAMPLE = Path(__file__).parent.parent / "examples" / "own_model"
 
 
 def every_family(root, **changes):

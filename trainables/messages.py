@@ -40,6 +40,8 @@ class Job(Recipe):
     gpu_share: float = 1.0
     micro_batches: int = 1
     checkpoint_seconds: float = 60.0
+    report_seconds: float = 1.0
+    """A worker waits for the driver's answer to each report, so many workers report seldom."""
 
 
 class Report(BaseModel):

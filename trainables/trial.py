@@ -20,8 +20,6 @@ from trainables.loop import DivergedError
 from trainables.messages import Job, Recipe, Report, Trouble
 from trainables.units import WEIGHTS, Unit
 
-_SECONDS_A_REPORT = 1.0
-
 _open_dataset = lru_cache(maxsize=1)(Dataset)
 
 
@@ -34,12 +32,12 @@ class Runner:
 
     def start(self, job: Job) -> None:
         self.stop()
-        self._reports = self._run(job)
+        self._reports, self._report_seconds = self._run(job), job.report_seconds
 
     def advance(self) -> Report:
-        """Works until there is news or a second has passed. A failure is news, not an exception."""
+        """Works until there is news or a report is due. A failure is news, not an exception."""
         assert self._reports is not None
-        due = time.monotonic() + _SECONDS_A_REPORT
+        due = time.monotonic() + self._report_seconds
         try:
             for report in self._reports:
                 if report.resolved or report.fold_units or team.agree(time.monotonic() > due):
