@@ -76,6 +76,42 @@ def quick(family, **changes):
     return common | small.get(family, {}) | changes
 
 
+TONES = """
+import torch
+
+def draw(count, generator):
+    phases = 6 * torch.rand(count, 1, 1, generator=generator, device=generator.device)
+    return (0.9 * torch.arange(256, device=generator.device) + phases).sin().expand(-1, 2, -1)
+"""
+
+
+def tones(folder):
+    """For `pretraining.signals`: clean signals of the class `bee`."""
+    (folder / "tones.py").write_text(TONES)
+    return f"{folder}/tones.py:draw"
+
+
+def every_phase(folder, kind="signal"):
+    """Settings that switch on each part of training, for a binary task."""
+    phases = {
+        "optimiser": "ranger_lars",
+        "mixup": 0.4,
+        "hard_positives": 1,
+        "best_epoch": {"by": "auc", "share": 0.2},
+        "pseudo_label": {"rounds": 1, "teacher": "ensemble", "unsure": [0.49, 0.51]},
+        "rank_loss": {"epochs": 1},
+    }
+    pretraining = {"pretraining": {"epochs": 1, "signals": tones(folder)}}
+    return phases | (pretraining if kind == "signal" else {})
+
+
+def bees(root, folder):
+    """A spec's `data` for the binary task of finding that class."""
+    table = pd.read_csv(root / "train.csv")
+    table.assign(label=(table.label == "bee").astype(int)).to_csv(folder / "bees.csv", index=False)
+    return {"train": str(folder / "bees.csv")}
+
+
 def spec(root, families=None, **changes):
     data = {"root": str(root)} | changes.pop("data", {})
     families = families or {"plain_cnn": quick("plain_cnn")}

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import unshaken
-from tests.samples import image, oof_of, quick, search_here, spec, write_table
+from tests.samples import every_phase, image, oof_of, quick, search_here, spec, write_table
 from trainables.families import FAMILIES
 
 CASES = [(name, kind) for name, family in FAMILIES.items() for kind in family.input_kinds]
@@ -52,6 +52,42 @@ def test_changing_a_folds_labels_leaves_its_predictions_the_same_to_the_bit(
     before, after = run("before", labels), run("after", changed)
     assert np.array_equal(before[in_fold], after[in_fold])
     assert not np.array_equal(before[~in_fold], after[~in_fold])  # The others did learn from them.
+
+
+@pytest.mark.parametrize(
+    ("family", "kind"),
+    [
+        pytest.param(*case, marks=() if case[0] == "branch_cnn" else pytest.mark.slow)
+        for case in CASES
+        if case[0] != "frozen"
+    ],
+)
+def test_nor_do_they_reach_them_through_any_phase_or_teacher(
+    family, kind, images, signals, tmp_path
+):
+    root = images if kind == "image" else signals
+    labels, in_fold = LABELS["auc"](np.random.default_rng(0), 60), np.arange(60) % 3 == 1
+    white = {"signal": {"whiten": True}} if kind == "signal" else {}
+    families = {
+        "student": quick(family, **white, **every_phase(tmp_path, kind)) | {"family": family},
+        "frozen": quick("frozen"),
+        # Its best trial depends on every fold's labels. Only its default may teach.
+        "plain_cnn": quick("plain_cnn", seed=[0, 1], epochs=1),
+    }
+
+    def run(name, labels):
+        data = with_labels(root, labels, tmp_path / f"{name}.csv")
+        tree = spec(root, families, metric="auc", data=data, race=False, screen=2)
+        record = (driver := search_here(tree, tmp_path / name)).records[0]
+        assert len(record.teachers) == 3
+        return [driver.workspace.units / fold.units[-1] for fold in record.folds]
+
+    def scores(unit):
+        return np.concatenate(list(np.load(unit / "predictions.npz").values()))
+
+    before, after = run("before", labels), run("after", np.where(in_fold, 1 - labels, labels))
+    assert np.array_equal(scores(before[1]), scores(after[1]))
+    assert not np.array_equal(scores(before[0]), scores(after[0]))
 
 
 def test_the_test_rows_labels_change_nothing_but_their_own_score(images, tmp_path):
