@@ -97,6 +97,7 @@ def main():
     with spy as calls:
         up()
     seen["launches"] = [c.args[2] for c in calls.call_args_list if c.args[1] == "RunInstances"]
+    seen["bootstrap"] = json.loads(BOOTSTRAP.read_text())
     with spy as calls:
         add_worker()
         # What `ray exec --stop` runs on the head.

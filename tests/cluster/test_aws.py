@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from platform.nodes import to_come
 from tests.cluster.machines import HOME, ROOT, machines, require
 
 pytestmark = [pytest.mark.slow, pytest.mark.cluster]
@@ -42,6 +43,11 @@ def test_the_head_is_on_demand_and_a_waiting_trial_gets_a_spot_worker(seen):
     assert worker["InstanceMarketOptions"] == {"MarketType": "spot"}
     assert (worker["InstanceType"], worker["MaxCount"]) == ("g5.2xlarge", 1)
     assert running(seen["up"])["worker"]["InstanceLifecycle"] == "spot"
+
+
+def test_a_search_on_the_lone_head_knows_that_eight_gpus_can_come(seen):
+    coming = to_come(seen["bootstrap"], alive=[{"CPU": 8}])
+    assert [(node["GPU"], node["CPU"]) for node in coming] == [(1, 8)] * 8
 
 
 def test_only_ssh_is_open_and_only_to_the_given_address(seen):

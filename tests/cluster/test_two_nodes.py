@@ -134,13 +134,15 @@ def test_a_search_uses_both_nodes_and_outlives_the_worker(cluster):
         open_trials = [t for t in trials if nodes_of(t) == [WORKER]]
         return any(HEAD in nodes_of(trial) for trial in trials) and open_trials
 
-    (cut_short,) = wait_for(midway, "trials on both nodes", seconds=600)
-    # Neither by the head's paths nor by those on the machine that runs this test.
+    wait_for(lambda: trials_in(out) or ended(), "the first trial", seconds=600)
+    # The worker sees none of it, by the head's paths or by those of the real machine.
     private = [f"{HOME}/{name}" for name in ("data", "runs/tiny/trials", "ray_bootstrap_key.pem")]
     private += ["/tmp/ray/cluster-unshaken-local.state"]
     head.run("ls", *private)
     seen = 'for path; do if [ -e "$path" ]; then echo "$path"; fi; done'
     assert worker.run("sh", "-c", seen, "sh", *private, head.disk, laptop.disk) == ""
+
+    (cut_short,) = wait_for(midway, "trials on both nodes", seconds=600)
     before, units_before = trials_in(out), samples.unit_times(out)
     worker.switch_off()
     assert sum(len(trial["folds"]) for trial in before) < N_TRIALS * N_FOLDS
