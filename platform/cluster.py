@@ -8,13 +8,14 @@ import socket
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
 from ensembling.errors import InputError
+from platform import undertaker
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -44,12 +45,16 @@ def ray_session(address: str | None, log: Path) -> Iterator[bool]:
 
         stack.enter_context(_logging_to(log))
         is_private = address is None and not ray.is_initialized()
+        if is_private:
+            has_started = stack.enter_context(undertaker.standing_by())
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
-            if address is None:
+            if is_private:
                 _start_private(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+                has_started()
             else:
-                _join(address)
+                _join(str(address))
+            stack.enter_context(_logging_to(log))  # Starting has cleared the handlers.
         yield is_private
 
 
@@ -102,12 +107,23 @@ def _init(address: str, variables: Mapping[str, str], **options: Any) -> None:
     ray.init(address, runtime_env=runtime, log_to_driver=False, configure_logging=False, **options)
 
 
+class _LogFile(logging.FileHandler):
+    """A full disk is reported once, by the search, and not by every line of this log."""
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        pass
+
+    def close(self) -> None:
+        with suppress(OSError):
+            super().close()
+
+
 @contextmanager
 def _logging_to(file: Path) -> Iterator[None]:
     import ray.tune  # noqa: F401  It gives its loggers their handlers on import.
 
     file.parent.mkdir(exist_ok=True)
-    handler = logging.FileHandler(file, encoding="utf-8")
+    handler = _LogFile(file, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s %(name)s %(message)s"))
     with ExitStack() as stack:
         stack.callback(handler.close)

@@ -21,6 +21,8 @@ STARTED = []
 class Command:
     """`python -m platform.search` in a folder and a home of its own, with its sockets watched."""
 
+    watches_sockets = True
+
     def __init__(self, folder, tree, *options, **variables):
         self.folder, self.workspace = folder, Workspace(folder / "runs" / "spec")
         (folder / "spec.yaml").write_text(yaml.safe_dump(tree))
@@ -52,7 +54,7 @@ class Command:
         while self.process.poll() is None and not until():
             assert time.monotonic() < deadline, f"The search hangs:\n{self.output}"
             self.descendants("")
-            for process in [self.process, *self.family]:
+            for process in [self.process, *self.family] * self.watches_sockets:
                 with suppress(psutil.Error):
                     sockets = process.net_connections("tcp")
                     self.listening |= {s.laddr.ip for s in sockets if s.status == "LISTEN"}
@@ -91,7 +93,7 @@ class Command:
             assert (getattr(address, "ipv4_mapped", None) or address).is_loopback
         assert not (self.folder / "home" / ".ray").exists()
         self.check_nothing_is_left()
-        for noise in ("Traceback", "WARNING", "INFO", "pid=", "\x1b["):
+        for noise in ("Traceback", "WARNING", "INFO", "pid=", "Worker ID", "\x1b["):
             assert noise not in self.output
 
 

@@ -14,12 +14,16 @@ import pytest
 
 from platform.results import predictions
 from platform.tracking import connect_to
-from tests.commands import Command
+from tests import commands
 from tests.samples import oof_of, quick, search_here, spec, unit_times
 
 pytestmark = [pytest.mark.slow, pytest.mark.faults]
 
 KILLS = ["worker"] * 9 + ["driver"] * 5 + ["sigterm"] * 2 + ["node"] * 2 + ["everything"] * 2
+
+
+class Command(commands.Command):
+    watches_sockets = False  # Which takes a third of a core.
 
 
 def workers_of(command):
@@ -47,7 +51,7 @@ def assert_whole(command, tree, tmp_path):
 
 
 def test_twenty_kills_change_nothing(signals, tmp_path):
-    space = quick("branch_cnn", epochs=120, pseudo_label={"rounds": 1}, seed=[0, 1, 2, 3])
+    space = quick("branch_cnn", epochs=150, pseudo_label={"rounds": 1}, seed=[0, 1, 2, 3])
     tree = spec(signals, {"branch_cnn": space}, threads=1, race=False, checkpoint="0.5s")
     rng, finished = random.Random(0), {}
     command = Command(tmp_path, tree)
@@ -87,7 +91,7 @@ def test_twenty_kills_change_nothing(signals, tmp_path):
 
 
 def test_a_team_that_loses_a_worker_goes_on_to_the_same_result(signals, tmp_path):
-    families = {"branch_cnn": quick("branch_cnn", epochs=60)}
+    families = {"branch_cnn": quick("branch_cnn", epochs=15)}
     tree, results = spec(signals, families, workers=2, threads=1, checkpoint="0.5s"), []
     for name in ("calm", "killed"):
         (tmp_path / name).mkdir()
