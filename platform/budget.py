@@ -42,4 +42,5 @@ class Budget:
         return Allowance(
             first_stage=share * self.seconds / folds,
             all_stages=max(1e-3, _SAFE_SHARE * self.left / folds),
+            span=(time.time(), time.time() + self.left),
         )

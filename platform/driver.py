@@ -15,6 +15,7 @@ from ensembling.storage import write_text
 from platform import results
 from platform.budget import Budget
 from platform.jobs import job_for, teachers_of
+from platform.nodes import NodeLostError
 from platform.placing import Placing, has_room
 from platform.proposing import Proposer
 from platform.racing import falls_behind
@@ -88,7 +89,7 @@ class Driver:
     def next_job(self, slots: Slots = _ALONE) -> tuple[int, Job] | None:
         """A trial's number and its job, or None if none should start at this moment."""
         taken = [running.share for running in self.running.values()]
-        if not self._may_train() or sum(taken) >= slots.wanted:
+        if not self._may_train() or sum(taken) >= slots.open:
             return None
         if not self._waiting and self._proposer:
             self._waiting.extend(filter(None, [self._proposer.propose(self.budget.left)]))
@@ -155,8 +156,8 @@ class Driver:
         record = running.record
         lasted = time.monotonic() - running.started
         has_saved = running.is_placed and lasted > 2 * self.search.spec.checkpoint
-        if report.trouble == "disk":
-            self.fault = f"A disk is full on {report.node or 'this machine'}: {report.error}."
+        if report.trouble == "node":
+            self.fault = f"No trial can run on {report.node or 'this machine'}. {report.error}."
         elif self._placing.retries(record, report, running.share, has_saved):
             self._waiting.appendleft(record)
             for listener in self.retry_listeners:
@@ -167,12 +168,14 @@ class Driver:
             write_text(self.workspace.error_log(record), report.traceback or str(report.error))
 
     @contextmanager
-    def minding_the_disk(self) -> Iterator[None]:
-        """A record that cannot be saved stops the search in good order, and blames no trial."""
+    def minding_faults(self) -> Iterator[None]:
+        """A fault of the driver's disk or node stops the search in good order, blaming no trial."""
         try:
             yield
         except OSError as error:
             self.fault = self.fault or f"{self.workspace.root} cannot be used: {error}."
+        except NodeLostError as error:
+            self.fault = self.fault or str(error)
 
     def should_stop(self) -> bool:
         """Whether to stop at once, without waiting for the next reports."""
@@ -220,18 +223,8 @@ class Driver:
                 record.state = "pruned"
 
     def _to_resume(self) -> list[TrialRecord]:
-        """Failed ones too, if their workers died or nothing worked: that may be mended by now."""
         working = {record.space for record in self.records if record.can_blend}
-        resumed = [
-            record
-            for record in self.records
-            if record.state == "unfinished"
-            or (
-                record.state == "failed"
-                and (record.space not in working or record.trouble == "lost")
-            )
-            if self.search.holds(record)
-        ]
+        resumed = [r for r in self.records if r.may_go_on(working) and self.search.holds(r)]
         for record in resumed:
             record.state, record.error, record.trouble = "unfinished", None, None
             record.micro_batches = 1  # This run's devices may be larger.

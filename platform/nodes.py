@@ -18,6 +18,10 @@ _SECONDS_A_LOOK = 1.0
 _SECONDS_TO_EXPECT_GPUS = 120.0
 
 
+class NodeLostError(Exception):
+    """The driver's own node, without which it can start nothing."""
+
+
 def launched_from() -> Mapping[str, Any]:
     """The cluster file as `ray up` leaves it on the head, with each node type's resources."""
     file = Path("~/ray_bootstrap_config.yaml").expanduser()
@@ -46,7 +50,10 @@ def to_come(launch: Mapping[str, Any], alive: Sequence[Resources]) -> list[Resou
 def alive_nodes() -> list[Resources]:
     import ray
 
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    alive = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+    if ray.get_runtime_context().get_node_id() not in alive:
+        raise NodeLostError("Ray has died on this machine.")
+    return list(alive.values())
 
 
 class Cluster:
@@ -77,6 +84,10 @@ class Cluster:
                 self._say("Waiting for nodes to join the cluster")
             self._slots, self._is_waiting = slots or self._slots, slots is None
         return None if self._is_waiting else self._slots
+
+    def look_again(self, *_: object) -> None:
+        """After a loss, so that no trial is sized for a node that has just gone."""
+        self._looked = -math.inf
 
     def _share_out(self) -> Slots | None:
         alive, before = self._look(), self._slots

@@ -54,4 +54,4 @@ def has_room(
     share: float, taken: Collection[float], unplaced: Collection[float], slots: Slots
 ) -> bool:
     """Small trials must not keep filling the gaps that a larger one is waiting to see merge."""
-    return sum(taken) + share <= slots.wanted and share >= max(unplaced, default=0)
+    return sum(taken) + share <= slots.open and share >= max(unplaced, default=0)

@@ -1,6 +1,6 @@
 """What the driver knows of a trial. These records are the truth; Optuna and MLflow follow them."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
@@ -72,6 +72,11 @@ class TrialRecord(BaseModel):
     def is_to_avoid(self) -> bool:
         """Whether it failed for its settings, as far as one can tell."""
         return self.state == "failed" and self.trouble in ("diverged", "memory", "lost")
+
+    def may_go_on(self, working_spaces: Container[str]) -> bool:
+        """A failed one too, if its workers died or nothing worked: that may be mended by now."""
+        is_not_to_blame = self.trouble == "lost" or self.space not in working_spaces
+        return self.state == "unfinished" or (self.state == "failed" and is_not_to_blame)
 
     def again(self, number: int) -> "TrialRecord":
         """A new trial with the same settings."""

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 
+import torch
 from filelock import Timeout
 
 from ensembling.errors import InputError, some_of
@@ -12,6 +13,7 @@ from platform.records import TrialRecord
 from platform.status import clock
 from platform.workspace import Workspace
 from trainables.data.dataset import INPUTS
+from trainables.timing import available_precisions
 from trainables.trial import Runner
 
 
@@ -21,7 +23,9 @@ def retrain_here(workspace: Workspace, dropped: Sequence[TrialRecord]) -> None:
     elsewhere = (
         f"`search --finish {','.join(record.name for record in dropped)}` retrains as a search does"
     )
-    if not (workspace.data / INPUTS).exists():
+    # What was trained for another device would take far longer here.
+    precisions = {(record.resolved or {}).get("precision", "float32") for record in dropped}
+    if not (workspace.data / INPUTS).exists() or precisions - set(available_precisions()):
         raise InputError(f"{lost} {elsewhere}.")
     try:
         held = workspace.lock.acquire(timeout=0)
@@ -32,7 +36,8 @@ def retrain_here(workspace: Workspace, dropped: Sequence[TrialRecord]) -> None:
     with held:
         for old in dropped:
             record, runner = old.again(workspace.trials()[-1].number + 1), Runner()
-            runner.start(job_for(workspace, record, range(len(old.folds))))
+            job = job_for(workspace, record, range(len(old.folds)))
+            runner.start(job.model_copy(update={"threads": torch.get_num_threads()}))
             try:
                 while len(record.folds) < len(old.folds):
                     if (report := runner.advance()).error:

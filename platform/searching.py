@@ -185,12 +185,13 @@ def _train(driver: Driver, address: str | None, progress: Progress) -> None:
 
             launch = {} if is_private else launched_from()
             cluster = Cluster(driver.search.spec, driver.most_trials, launch, progress.say)
+            driver.retry_listeners.append(cluster.look_again)
             depot = None if is_private else stack.enter_context(serving(workspace.units))
             with _stopping_gently(driver):
                 run_trials(driver, cluster.slots, depot, lambda: progress.tick(driver))
             ended_by_itself = not (driver.interrupted or driver.fault)
     finally:
-        with driver.minding_the_disk():
+        with driver.minding_faults():
             driver.close(ended_by_itself)
     if driver.fault:
         raise InputError(f"{driver.fault}\nNo finished fold is lost. The same command goes on.")

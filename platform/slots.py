@@ -24,12 +24,19 @@ class Slots:
     per_gpu: int = 1
     """The most trials that may share a GPU."""
     one_machine: bool = True
+    in_teams: bool = False
+    """Whether trials run under Ray Train, whose workers Tune knows nothing of."""
 
     @property
     def wanted(self) -> int:
         """Trials that wait for a place are what an autoscaler grows by. They were proposed
         without the latest scores, so the cluster is doubled rather than asked for at once."""
         return max(1, min(self.most, self.count + max(self.count, _FIRST_REQUEST)))
+
+    @property
+    def open(self) -> int:
+        """How many trials to have started. A team that waited would never get another's devices."""
+        return max(1, self.count) if self.in_teams else self.wanted
 
     def __str__(self) -> str:
         device = "GPU" if self.use_gpu else "CPU thread"
@@ -64,7 +71,8 @@ def share_out(
         )
     while spec.threads is None and trials_at_once(every, threads + 1) == most:
         threads += 1
-    may_pack = use_gpu and spec.workers == 1 and not spec.trainer and most_trials > most
+    in_teams = spec.workers > 1 or spec.trainer
+    may_pack = use_gpu and not in_teams and most_trials > most
     return Slots(
         count=trials_at_once(nodes, threads),
         most=most,
@@ -73,4 +81,5 @@ def share_out(
         workers=spec.workers,
         per_gpu=min(spec.per_gpu, threads) if may_pack else 1,
         one_machine=len(every) == 1,
+        in_teams=in_teams,
     )

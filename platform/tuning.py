@@ -4,6 +4,7 @@ import os
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 from unittest import mock
 
@@ -13,6 +14,7 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from platform.demand import Demand
 from platform.driver import Driver
 from platform.slots import Slots
 from trainables.messages import Report
@@ -38,11 +40,15 @@ def run_trials(
     on_tick: Callable[[], None],
 ) -> None:
     """`slots` gives them as they are at each moment. Trying a trial again is the driver's job."""
-    with tempfile.TemporaryDirectory() as scratch, mock.patch.dict(os.environ, _BARE_TUNE):
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        mock.patch.dict(os.environ, _BARE_TUNE),
+        closing(Demand()) as demand,
+    ):
         tune.Tuner(
             tune.with_resources(TrialActor, lambda config: config["resources"]),
             tune_config=tune.TuneConfig(
-                search_alg=_Proposals(driver, slots, depot),
+                search_alg=_Proposals(driver, slots, depot, demand),
                 scheduler=_Verdicts(driver),
                 num_samples=-1,
                 reuse_actors=True,
@@ -70,16 +76,19 @@ class _Unsaved:
 
 class _Proposals(_Unsaved, Searcher):
     def __init__(
-        self, driver: Driver, slots: Callable[[], Slots | None], depot: str | None
+        self, driver: Driver, slots: Callable[[], Slots | None], depot: str | None, demand: Demand
     ) -> None:
         super().__init__()
-        self.driver, self.slots, self.depot = driver, slots, depot
+        self.driver, self.slots, self.depot, self.demand = driver, slots, depot, demand
 
     def suggest(self, trial_id: str) -> Any:
-        driver, slots, started = self.driver, self.slots(), None
-        with driver.minding_the_disk():
+        driver, slots, started = self.driver, None, None
+        with driver.minding_faults():
+            slots = self.slots()
             started = slots and driver.next_job(slots)
         if slots is None or started is None:
+            if slots and slots.in_teams:
+                self.demand.show(slots, slots.wanted > slots.open and driver.has_work())
             if not driver.running:
                 time.sleep(0.1)  # Tune has nothing to wait on.
             return None if driver.running or driver.has_work() else Searcher.FINISHED
@@ -87,7 +96,7 @@ class _Proposals(_Unsaved, Searcher):
         job = job.model_copy(update={"depot": self.depot})
         resources = {"CPU": job.threads, "GPU": job.gpu_share * slots.use_gpu}
         team = None
-        if slots.workers > 1 or driver.search.spec.trainer:
+        if slots.in_teams:
             # The actor only passes messages, and stays with the driver so as to outlive a node.
             here = {f"node:{ray.util.get_node_ip_address()}": 0.001}
             team = {
@@ -117,7 +126,7 @@ class _Verdicts(_Unsaved, FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         report = Report.model_validate_json(result["report"])
-        with self.driver.minding_the_disk():
+        with self.driver.minding_faults():
             if self.driver.on_report(trial.config["number"], report):
                 return self.CONTINUE
         return self.STOP
@@ -125,7 +134,7 @@ class _Verdicts(_Unsaved, FIFOScheduler):
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
         error = trial.get_pickled_error() or RuntimeError(trial.get_error())
         if trial.config["number"] in self.driver.running:
-            with self.driver.minding_the_disk():
+            with self.driver.minding_faults():
                 self.driver.on_report(trial.config["number"], lost(error))
 
 

@@ -7,7 +7,6 @@ from contextlib import suppress
 
 from filelock import Timeout
 
-from ensembling.outputs import MODEL
 from ensembling.storage import write_text
 from platform.records import TrialRecord, ranked
 from platform.workspace import Workspace
@@ -27,13 +26,14 @@ def has_weights(workspace: Workspace, record: TrialRecord) -> bool:
 
 
 def keep_for_good(workspace: Workspace, keys: Iterable[str]) -> None:
-    """For the members of a blend. Call it before the last blend's `model/` is replaced."""
     write_text(workspace.kept_file, json.dumps(sorted({*_kept(workspace), *keys})))
 
 
 def _kept(workspace: Workspace) -> set[str]:
-    listed = json.loads(workspace.kept_file.read_bytes()) if workspace.kept_file.exists() else []
-    return {*listed, *(file.stem for file in (workspace.root / MODEL).glob("weights/*"))}
+    """In a folder from before the cap, any unit may be a member of some blend."""
+    if workspace.kept_file.exists():
+        return set(json.loads(workspace.kept_file.read_bytes()))
+    return {folder.name for folder in workspace.units.glob("[!.]*")}
 
 
 class WeightCap:
@@ -42,6 +42,9 @@ class WeightCap:
         files = workspace.units.glob(f"[!.]*/{WEIGHTS}")
         self._sizes = {file.parent.name: file.stat().st_size for file in files}
         self._total = sum(self._sizes.values())
+        self._known_needs: dict[tuple[int, int, bool], list[str]] = {}
+        if not workspace.kept_file.exists():
+            keep_for_good(workspace, ())
 
     def count(self, keys: Iterable[str]) -> None:
         for key in set(keys).difference(self._sizes):
@@ -60,6 +63,12 @@ class WeightCap:
                 Unit(self._workspace.units, key).weights.unlink(missing_ok=True)
                 self._total -= self._sizes.pop(key)
 
+    def _needed(self, record: TrialRecord) -> list[str]:
+        stage = record.number, len(record.folds), bool(record.refit)
+        if stage not in self._known_needs:
+            self._known_needs[stage] = needed_keys(self._workspace, record)
+        return self._known_needs[stage]
+
     def _least_useful_first(self, records: Sequence[TrialRecord]) -> list[str]:
         """A unit that several trials share is as useful as it is to the best of them."""
         spared = _kept(self._workspace)
@@ -68,21 +77,18 @@ class WeightCap:
             by_space[record.space].append(record)
         has_students = any(record.teachers for record in records)
         for record in records:
-            may_go_on = record.state == "unfinished" or (
-                record.state == "failed" and record.space not in by_space
-            )
-            if may_go_on or (record.is_default and has_students):
+            if record.may_go_on(by_space) or (record.is_default and has_students):
                 spared.update(_all_keys(record))
             elif record.is_chosen:  # The user asked for it by name, to blend it.
-                spared.update(needed_keys(self._workspace, record))
+                spared.update(self._needed(record))
         # A blend gains from variety, so every space's second best comes before any third best.
         places = [(at, one) for ranks in by_space.values() for at, one in enumerate(ranks)]
         members = [record for _, record in sorted(places, key=lambda place: place[0])]
         for best in members[: len(by_space)]:
-            spared.update(needed_keys(self._workspace, best))
+            spared.update(self._needed(best))
         most_useful_first = dict.fromkeys(
             [
-                *(key for record in members for key in needed_keys(self._workspace, record)),
+                *(key for record in members for key in self._needed(record)),
                 *(key for record in [*members, *reversed(records)] for key in _all_keys(record)),
             ]
         )

@@ -17,6 +17,7 @@ from ensembling.errors import InputError
 from ensembling.storage import write_text
 from ensembling.user_code import Code
 from platform.records import TrialRecord
+from trainables.digests import code_version
 from trainables.names import CHECKPOINTS, SEARCH_LOCK
 
 if TYPE_CHECKING:
@@ -81,6 +82,9 @@ class Workspace:
                 for draft in folder.glob(".draft-*"):  # Left by a process that was killed.
                     shutil.rmtree(draft, ignore_errors=True)
                     draft.unlink(missing_ok=True)
+            for checkpoint in self.units.glob(f"{CHECKPOINTS}/*"):
+                if not checkpoint.name.startswith(code_version()):
+                    checkpoint.unlink()  # Only the code that made it could go on from it.
             yield
 
     def error_log(self, record: TrialRecord) -> Path:

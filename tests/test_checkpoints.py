@@ -140,7 +140,7 @@ def test_a_full_disk_stops_the_search_and_fails_no_trial(images, tmp_path, monke
     with monkeypatch.context() as patch:
         patch.setattr(Home, "send", full)
         driver = run_here(prepared(spec(images), tmp_path / "out"))
-    assert "disk is full" in driver.fault
+    assert "No space left" in driver.fault
     assert [record.state for record in driver.workspace.trials()] == ["unfinished"]
     assert search_here(spec(images), tmp_path / "out").records[0].state == "complete"
 

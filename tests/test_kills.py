@@ -4,6 +4,7 @@ import os
 import random
 import signal
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from functools import partial
@@ -52,7 +53,7 @@ def assert_whole(command, tree, tmp_path):
 
 def test_twenty_kills_change_nothing(signals, tmp_path):
     space = quick("branch_cnn", epochs=150, pseudo_label={"rounds": 1}, seed=[0, 1, 2, 3])
-    tree = spec(signals, {"branch_cnn": space}, threads=1, race=False, checkpoint="0.5s")
+    tree = spec(signals, {"branch_cnn": space}, threads=1, trials=4, race=False, checkpoint="0.5s")
     rng, finished = random.Random(0), {}
     command = Command(tmp_path, tree)
     for victim in rng.sample(KILLS, len(KILLS)):
@@ -113,7 +114,7 @@ def test_a_disk_that_fills_up_loses_nothing(signals, tmp_path):
         pytest.skip("It needs the right to mount a small disk.")
     try:
         space = quick("branch_cnn", epochs=20, seed=[0, 1, 2])
-        tree = spec(signals, {"branch_cnn": space}, threads=1, race=False)
+        tree = spec(signals, {"branch_cnn": space}, threads=1, trials=3, race=False)
         command = Command(tmp_path, tree)
         command.wait(until=lambda: any(record.folds for record in command.workspace.trials()))
         with suppress(OSError):
@@ -130,3 +131,24 @@ def test_a_disk_that_fills_up_loses_nothing(signals, tmp_path):
         assert_whole(command, tree, tmp_path)
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_teams_ask_an_autoscaler_for_more_and_never_keep_what_they_get(tmp_path):
+    code = """
+import pathlib, time
+from platform.cluster import ray_session
+with ray_session(None, pathlib.Path("ray.log")):
+    from ray.util import placement_group_table
+    from platform import demand
+    from platform.slots import Slots
+    demand._SECONDS_A_LOOK, shown = 0, demand.Demand()
+    def states():
+        return [(len(g["bundles"]), g["state"]) for g in placement_group_table().values()]
+    shown.show(Slots(count=1, most=3, use_gpu=True, workers=64, in_teams=True), True)
+    assert states() == [(128, "PENDING")], states()
+    while (1, "REMOVED") not in states():
+        shown.show(Slots(count=1, most=2, in_teams=True), True)
+        time.sleep(0.2)
+    assert (128, "REMOVED") in states()
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True, timeout=300)

@@ -10,6 +10,7 @@ import torch
 
 from ensembling.errors import InputError
 from platform import nodes, placing
+from platform.budget import Budget
 from platform.nodes import Cluster
 from platform.slots import Slots
 from platform.spec import Spec
@@ -214,6 +215,51 @@ def test_the_share_that_is_asked_for_holds_the_training_and_the_rows(monkeypatch
     }
     for name, function in stand_ins.items():
         monkeypatch.setattr(torch.cuda, name, function)
-    memory.limit(memory.gpu_share_needed([10 * gigabyte]), micro_batches=1)
+    memory.measure([], counts=False)
+    memory.measure([10 * gigabyte], counts=True)
+    memory.limit(memory.gpu_share_needed(), micro_batches=1)
     assert memory.room_for_rows() == 10 * gigabyte
     assert 12 / 80 < fractions[0] < 0.25
+
+
+def test_a_unit_that_arrives_in_part_is_not_taken(images, tmp_path, cache):
+    _, job = prepared(spec(images), tmp_path / "out").next_job()
+    link = depot.Depot(job.units)
+    link.write = lambda who, name, chunk, first, real=link.write: real(who, name, chunk, True)
+    home = Away(job, link)
+    unit = Unit(home.units, "key")
+    unit.save(Fitted({}, bytes(25_000), {}, 0), 0)
+    with pytest.raises(ConnectionError, match="in part"):
+        home.send(unit.folder)
+    assert not (job.units / "key").exists()
+
+
+def test_a_node_with_other_code_stops_the_search_and_fails_no_trial(driver, cache):
+    number, job = driver.next_job()
+    runner = Runner(lambda job: Away(job, depot.Depot(job.units)))
+    runner.start(job.model_copy(update={"version": "another"}))
+    driver.on_report(number, runner.advance())
+    assert "install the same" in driver.fault
+    assert (driver.records[0].state, driver.should_stop()) == ("unfinished", True)
+
+
+def test_teams_never_wait_for_devices_that_others_hold(driver, monkeypatch):
+    slots = cluster_of([HEAD, *[GPU] * 5], AWS, monkeypatch, workers=2).slots()
+    assert (len(start_all(driver, slots)), slots.wanted) == (2, 10)
+
+
+def test_time_spent_waiting_for_a_node_comes_off_a_trials_allowance():
+    allowance = Budget(3600, 0, time.monotonic()).allowance(waves=1, folds=5)
+    halfway = allowance.as_of(np.mean(allowance.span))
+    assert halfway.all_stages == pytest.approx(allowance.all_stages / 2)
+
+
+def test_a_broken_gpu_ends_its_process(driver, monkeypatch):
+    def broken(*_):
+        raise torch.AcceleratorError("CUDA error: an illegal memory access was encountered")
+
+    monkeypatch.setattr(memory, "limit", broken)
+    runner = Runner()
+    runner.start(driver.next_job()[1])
+    with pytest.raises(torch.AcceleratorError):
+        runner.advance()

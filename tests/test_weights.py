@@ -78,3 +78,16 @@ def test_a_dropped_trial_that_is_wanted_is_retrained_as_a_new_member(how, images
 def test_a_cap_needs_a_unit(size, images, tmp_path):
     with pytest.raises(InputError, match="Write it as 500MB"):
         prepared(spec(images, keep_weights=size), tmp_path)
+
+
+def test_nothing_is_taken_from_a_folder_older_than_the_cap_or_a_trial_that_will_go_on(
+    images, tmp_path
+):
+    search_here(tree_of(images, trials=2), tmp_path).workspace.kept_file.unlink()
+    tree = tree_of(images, trials=3, keep_weights="0B")
+    driver = search_here(tree, tmp_path, until=lambda d: d.records[2:] and d.records[2].folds)
+    driver.records[2].state, driver.records[2].trouble = "failed", "lost"
+    before = stored(tmp_path)
+    driver.close(ended_by_itself=True)
+    assert stored(tmp_path) == before
+    assert all(has_weights(driver.workspace, record) for record in driver.records)

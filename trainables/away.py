@@ -20,7 +20,8 @@ from filelock import FileLock, Timeout
 from ensembling.storage import atomically
 from trainables import depot
 from trainables.cache import cache_folder
-from trainables.home import Home
+from trainables.digests import code_version
+from trainables.home import Home, OtherVersionError
 from trainables.messages import Job
 from trainables.units import Unit
 
@@ -29,6 +30,8 @@ _CHUNKS_AT_ONCE = 4
 
 class Away(Home):
     def __init__(self, job: Job, link: depot.Depot) -> None:
+        if job.version != code_version():
+            raise OtherVersionError("its unshaken differs from the driver's; install the same")
         self._job, self._link, self._name = job, link, uuid.uuid4().hex
         self._cache = cache_folder() / "nodes"
         self._shared = self._cache / job.data_key
@@ -60,12 +63,13 @@ class Away(Home):
         return path.exists()
 
     def send(self, path: Path) -> None:
-        for file in [path] if path.is_file() else path.iterdir():
-            with file.open("rb") as opened:
-                for offset in range(0, file.stat().st_size or 1, depot.CHUNK_BYTES):
-                    chunk = opened.read(depot.CHUNK_BYTES)
-                    self._link.write(self._name, file.relative_to(path.parent), chunk, not offset)
-        if not self._link.deliver(self._name, self._at_home(path)):
+        files = [path] if path.is_file() else path.iterdir()
+        sizes = {file.relative_to(path.parent): file.stat().st_size for file in files}
+        for name, size in sizes.items():
+            with (path.parent / name).open("rb") as opened:
+                for offset in range(0, size or 1, depot.CHUNK_BYTES):
+                    self._link.write(self._name, name, opened.read(depot.CHUNK_BYTES), not offset)
+        if not self._link.deliver(self._name, self._at_home(path), sizes):
             shutil.rmtree(path)  # Our lease lapsed, and another worker finished first.
             self.bring(path)
 
@@ -81,7 +85,8 @@ class Away(Home):
 
         def renew() -> None:
             while not released.wait(depot.LEASE_SECONDS / 5):
-                self._link.claim(self._name, unit.key)
+                with suppress(ConnectionError):
+                    self._link.claim(self._name, unit.key)
 
         threading.Thread(target=renew, daemon=True).start()
         self._until_released.callback(self._link.release, self._name, unit.key)

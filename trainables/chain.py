@@ -4,9 +4,10 @@ import time
 from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from itertools import count
 from typing import NamedTuple
 
-from trainables import team
+from trainables import feed, memory, team
 from trainables.checkpoint import Checkpoint
 from trainables.data.dataset import Fold
 from trainables.digests import code_version, digest
@@ -86,8 +87,9 @@ class Trainer:
 
         with closing(stage.fit(fold, Past(earlier, teachers, checkpoint))) as fitting:
             try:
-                while True:
+                for n_yields in count():
                     done = next(fitting)
+                    memory.measure(feed.kept_bytes(), counts=n_yields > 0)
                     if (now := time.monotonic()) > saved + interval:
                         save()
                         saved = time.monotonic()

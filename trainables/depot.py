@@ -43,13 +43,16 @@ class Depot:
         with file.open("wb" if is_first else "ab") as opened:
             opened.write(chunk)
 
-    def deliver(self, holder: str, target: Path) -> bool:
+    def deliver(self, holder: str, target: Path, sizes: dict[Path, int]) -> bool:
         """Puts what was sent in its place. A finished unit stays, as others may build on it."""
+        parcel = self._parcel(holder)
+        if self.sizes(parcel / target.name) != {parcel / name: n for name, n in sizes.items()}:
+            raise ConnectionError(f"{target.name} took too long to send, and arrived in part")
         is_new = not target.is_dir()
         if is_new:
             with atomically(target) as draft:
-                (self._parcel(holder) / target.name).rename(draft)
-        shutil.rmtree(self._parcel(holder))
+                (parcel / target.name).rename(draft)
+        shutil.rmtree(parcel)
         return is_new
 
     def remove(self, file: Path) -> None:

@@ -9,6 +9,10 @@ from trainables.messages import Job
 from trainables.units import Unit
 
 
+class OtherVersionError(Exception):
+    """A node would train other networks than the driver saves the settings of."""
+
+
 class Home:
     def __init__(self, job: Job) -> None:
         self.data, self.pretrained, self.units = job.data, job.pretrained, job.units

@@ -22,14 +22,15 @@ class Limits:
 
 
 limits = Limits()
+_needs: list[float] = []
 
 
 def limit(gpu_share: float, micro_batches: int) -> None:
     """A trial that outgrows its share of a GPU then runs out itself, and spares its neighbours."""
     limits.gpu_share, limits.micro_batches = gpu_share, micro_batches
+    _needs.clear()
     if team.device().type == "cuda":
         torch.cuda.empty_cache()
-        torch.cuda.reset_peak_memory_stats()
         fraction = 1.0 if gpu_share == 1 else gpu_share - _CONTEXT_BYTES / _gpu_bytes()
         torch.cuda.set_per_process_memory_fraction(fraction)
 
@@ -41,12 +42,21 @@ def room_for_rows() -> int:
     return int(limits.gpu_share * _gpu_bytes() / 2) if team.device().type == "cuda" else CPU_ROOM
 
 
-def gpu_share_needed(kept: list[int]) -> float | None:
-    """By this job so far, of which `kept` are the bytes of each set of rows on the device."""
-    if team.device().type != "cuda":
-        return None
-    training = _FRAGMENTATION * (torch.cuda.max_memory_allocated() - sum(kept)) + _CONTEXT_BYTES
-    return 2 * max([training, *kept]) / _gpu_bytes()
+def measure(kept: list[int], counts: bool) -> None:
+    """Notes the peak since the last call. `kept` has the bytes of each set of rows on the device.
+
+    A stage's first steps do not count: cuDNN tries kernels there that take whatever is free.
+    """
+    if team.device().type == "cuda":
+        training = _FRAGMENTATION * (torch.cuda.max_memory_allocated() - sum(kept)) + _CONTEXT_BYTES
+        if counts:
+            _needs[:] = [max([training, *kept, *_needs])]
+        torch.cuda.reset_peak_memory_stats()
+
+
+def gpu_share_needed() -> float | None:
+    """By this job so far."""
+    return 2 * _needs[0] / _gpu_bytes() if _needs else None
 
 
 def has_run_out(error: BaseException) -> bool:

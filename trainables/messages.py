@@ -3,12 +3,14 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from ensembling.user_code import Code
+from trainables.digests import code_version
 
-Trouble = Literal["diverged", "memory", "disk", "lost"]
-"""The kinds of failure that the driver can do something about."""
+Trouble = Literal["diverged", "memory", "node", "lost"]
+"""The kinds of failure that the driver can do something about. One of the `node`, such as
+a full disk, would meet every trial there."""
 
 
 class Allowance(BaseModel):
@@ -16,6 +18,16 @@ class Allowance(BaseModel):
 
     first_stage: float | None = None
     all_stages: float | None = None
+    span: tuple[float, float] | None = None
+    """By the wall clock: when `all_stages` was worked out, and when the time will be up."""
+
+    def as_of(self, now: float) -> "Allowance":
+        """A job may have waited minutes for a node to start."""
+        if self.span is None or self.all_stages is None or self.span[1] <= self.span[0]:
+            return self
+        start, end = self.span
+        left = min(1.0, max(1e-6, (end - now) / (end - start)))
+        return Allowance(first_stage=self.first_stage, all_stages=left * self.all_stages)
 
 
 class Recipe(BaseModel):
@@ -36,6 +48,7 @@ class Job(Recipe):
     pretrained: Path
     depot: str | None = None
     """Where a worker that cannot see those paths gets and leaves its files."""
+    version: str = Field(default_factory=code_version)
     threads: int = 1
     gpu_share: float = 1.0
     micro_batches: int = 1

@@ -38,7 +38,7 @@ def available_precisions() -> list[Precision]:
 def seconds_a_row(
     model: Model, batch_size: int, precision: Precision, compile: bool, timings: Path
 ) -> float:
-    """Kept in `timings`, so that networks of one shape always resolve to the same settings."""
+    """Kept in `timings`, so that on one disk networks of one shape resolve to the same settings."""
     gpu = team.device().type == "cuda"
     hardware = (
         torch.cuda.get_device_name() if gpu else (platform.machine(), torch.get_num_threads())

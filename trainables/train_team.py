@@ -4,6 +4,7 @@ A trainer takes many seconds to start, so its workers stay for trial after trial
 stop instead of being killed, which is what makes Ray Train give their resources back.
 """
 
+import re
 import tempfile
 import threading
 import uuid
@@ -23,6 +24,7 @@ from trainables.messages import Job, Report
 from trainables.trial import Runner, failure
 
 _ADVANCE, _LEAVE = "advance", "leave"
+_IDLE_SECONDS = 30
 
 
 class TeamRunner:
@@ -86,7 +88,9 @@ def lost(error: BaseException) -> Report:
     """The news of a worker that died. Ray kills one itself when its node is short of memory."""
     report = failure(error)
     is_short = "low on memory" in str(error)
-    report.error = "Its node ran out of memory." if is_short else "Its worker died."
+    last_line = (str(error).strip().splitlines() or [""])[-1]
+    cause = f": {last_line}" if re.match(r"[\w.]+(Error|Exception): ", last_line) else "."
+    report.error = "Its node ran out of memory." if is_short else f"Its worker died{cause}"
     report.trouble = report.trouble or ("memory" if is_short else "lost")
     return report
 
@@ -108,6 +112,14 @@ class _LeavesMeetingToWorkers(Backend):
     share_cuda_visible_devices = True
 
 
+def _next(orders: Queue) -> object:
+    """Tune may keep an idle actor for good, while another team waits for these devices."""
+    try:
+        return orders.get(timeout=_IDLE_SECONDS)
+    except Empty:
+        return _LEAVE
+
+
 def _work(config: dict[str, Any]) -> None:
     if config["meeting"]:
         context = ray.train.get_context()
@@ -118,7 +130,7 @@ def _work(config: dict[str, Any]) -> None:
             rank=context.get_world_rank(),
         )
     runner = Runner(home_for)
-    while (order := team.agree(config["orders"].get() if team.leads() else None)) != _LEAVE:
+    while (order := team.agree(_next(config["orders"]) if team.leads() else None)) != _LEAVE:
         if isinstance(order, Job):
             runner.start(order)
             continue

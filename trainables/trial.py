@@ -10,12 +10,12 @@ from itertools import takewhile
 
 import torch
 
-from trainables import feed, memory, team
+from trainables import memory, team
 from trainables.chain import Chain, Trainer
 from trainables.data.dataset import Dataset
 from trainables.families import family_named
 from trainables.families.base import Context
-from trainables.home import Home
+from trainables.home import Home, OtherVersionError
 from trainables.loop import DivergedError
 from trainables.messages import Job, Recipe, Report, Trouble
 from trainables.units import WEIGHTS, Unit
@@ -46,6 +46,8 @@ class Runner:
             # The others of a team would wait for ever on a process that failed alone.
             if team.size() > 1 and not isinstance(error, DivergedError):
                 raise
+            if _trouble(error) == "lost" and isinstance(error, torch.AcceleratorError):
+                raise  # The device is of no more use to this process, so a new one must start.
             return failure(error)
         return Report(done=1.0)
 
@@ -72,11 +74,16 @@ def _trouble(error: BaseException) -> Trouble | None:
         return "diverged"
     if memory.has_run_out(error):
         return "memory"
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return "disk"
+    is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    if is_full or isinstance(error, OtherVersionError):
+        return "node"
     # The weights of an earlier stage can go to the cap just after they were found.
     was_dropped = isinstance(error, FileNotFoundError) and WEIGHTS in str(error)
-    return "lost" if was_dropped or isinstance(error, ConnectionError) else None
+    return (
+        "lost"
+        if was_dropped or isinstance(error, ConnectionError | torch.AcceleratorError)
+        else None
+    )
 
 
 def _run_trial(job: Job, home: Home) -> Generator[Report, None, None]:
@@ -85,11 +92,12 @@ def _run_trial(job: Job, home: Home) -> Generator[Report, None, None]:
     memory.limit(job.gpu_share, job.micro_batches)
     dataset = _open_dataset(home.data, job.data_key)
     context = Context(dataset.layout, dataset.problem.task, home.pretrained)
+    allowance = job.allowance.as_of(time.time())
 
     def resolve(recipe: Recipe) -> tuple[Recipe, Chain, bool]:
         family = family_named(recipe.family, recipe.code)
         asked = family.settings.model_validate(recipe.settings)
-        settings = family.resolve(asked, context, dataset.sizes, job.allowance, home.timings)
+        settings = family.resolve(asked, context, dataset.sizes, allowance, home.timings)
         return (
             recipe.model_copy(update={"settings": settings.model_dump(mode="json")}),
             Chain(family.name, family.stages(settings, context)),
@@ -119,5 +127,5 @@ def _run_trial(job: Job, home: Home) -> Generator[Report, None, None]:
             done=spent / total,
             fold=number,
             fold_units=[unit.key for unit in units],
-            gpu_share_needed=memory.gpu_share_needed(feed.kept_bytes()),
+            gpu_share_needed=memory.gpu_share_needed(),
         )

@@ -12,6 +12,7 @@ from filelock import BaseFileLock, FileLock
 
 from ensembling.storage import atomically
 from ensembling.table import Scores
+from trainables.digests import code_version
 from trainables.names import CHECKPOINTS
 
 WEIGHTS = "weights.safetensors"
@@ -38,7 +39,7 @@ class Unit:
         self.folder = store / key
         self.weights = self.folder / WEIGHTS
         """The one file of a unit that the cap on weights may remove."""
-        self.checkpoint = store / CHECKPOINTS / f"{key}.pt"
+        self.checkpoint = store / CHECKPOINTS / f"{code_version()}-{key}.pt"
 
     def lock(self) -> BaseFileLock:
         return FileLock(self.folder.parent / ".locks" / self.key, thread_local=False)
