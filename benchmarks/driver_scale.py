@@ -38,6 +38,9 @@ class StandIn(tune.Trainable):
         rng, seconds = np.random.default_rng(number), float(os.environ["FOLD_SECONDS"])
         log = Path(job["units"]).parent.parent / f"busy-{os.getpid()}.txt"
         yield {"resolved": job["settings"]}
+        log.touch()
+        while len(list(log.parent.glob("busy-*"))) < int(os.environ["GPUS"]):
+            time.sleep(2)  # On one machine, starting all the processes takes minutes.
         for fold in job["folds"]:
             left = seconds * rng.uniform(0.7, 1.3)
             while left > 0:
@@ -62,7 +65,7 @@ def main():
     options = parser.parse_args()
     gpus = options.gpus
     os.environ["RAY_OVERRIDE_RESOURCES"] = json.dumps({"CPU": gpus, "GPU": gpus})
-    os.environ["FOLD_SECONDS"] = str(options.fold_seconds)
+    os.environ |= {"FOLD_SECONDS": str(options.fold_seconds), "GPUS": str(gpus)}
     os.environ |= {"RAY_worker_register_timeout_seconds": "600"}  # All start on this machine.
 
     import unshaken
@@ -109,7 +112,7 @@ def main():
             "families": {"branch_cnn": space},
         }
         unshaken.search(spec, out=folder / "out", quiet=True)
-        busy = [np.loadtxt(file, ndmin=2) for file in folder.glob("busy-*.txt")]
+        busy = [np.loadtxt(file, ndmin=2) for file in folder.glob("busy-*") if file.stat().st_size]
 
     # From when every slot has had a worker, until no trial is left to start.
     first, last = sorted(naps[0, 0] for naps in busy)[gpus - 1], starts[-1]

@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +69,21 @@ def class_position(task: Task, text: str) -> int | None:
         return task.classes.index(text)
     same = [at for at, name in enumerate(task.classes) if _number(name) == _number(text)]
     return same[0] if len(same) == 1 else None
+
+
+def with_positive(task: Task, codes: NDArray[Any], name: str) -> tuple[Task, NDArray[Any]]:
+    """The same labels, with that class as the second of two."""
+    if task.kind != "binary":
+        raise InputError(f"data.positive is for two classes, and this task is {task.kind}.")
+    flags = [at for at, text in enumerate(task.classes) if text.casefold() == name.casefold()]
+    if (position := next(iter(flags), class_position(task, name))) is None:
+        raise InputError(f"data.positive is {name!r}, but the classes are {some_of(task.classes)}.")
+    return (task, codes) if position else (replace(task, classes=task.classes[::-1]), 1 - codes)
+
+
+def has_plain_positive(task: Task) -> bool:
+    """Whether the classes' names say which is the positive, as 0 and 1 do."""
+    return task.kind != "binary" or _FLAGS.get(task.classes[1].casefold()) == 1
 
 
 def to_levels(task: Task, scores: Scores) -> Scores:

@@ -71,12 +71,17 @@ def _start_private(home: Path) -> None:
         "NCCL_SOCKET_IFNAME": loopback,
     }
     os.environ.setdefault("RAY_AUTH_TOKEN", _TOKEN)
+    # Workers that Ray starts ahead lack the variables above, so none would ever be used.
+    os.environ |= {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
     ray_constants.ENABLE_RAY_CLUSTER = False  # For a program that imported Ray before we did.
     real_home = os.environ.get("HOME", workers["HOME"])
     os.environ |= {"PYTHONUSERBASE": site.getuserbase(), "HOME": str(home)}
     try:
         # Only small messages pass through the object store.
         _init("local", workers, include_dashboard=False, object_store_memory=100 * 2**20)
+    except Exception as error:
+        cause = str(error).strip().splitlines()[0]
+        raise InputError(f"Ray did not start: {cause} On a busy machine, try again.") from error
     finally:
         os.environ["HOME"] = real_home
 

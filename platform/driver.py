@@ -100,7 +100,7 @@ class Driver:
         if not has_room(share, taken, unplaced, slots):
             return None
         record = self._waiting.popleft()
-        if record.resolved is None and self.search.wants_teachers(record):
+        if not record.folds and self.search.wants_teachers(record):
             record.teachers = teachers_of(self.search.spaces, self.records)
         is_refit = record.state == "complete"
         folds = [ALL_ROWS] if is_refit else range(len(record.folds), self._last_fold(record))

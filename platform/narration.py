@@ -13,6 +13,7 @@ def introduce(driver: Driver, progress: Progress) -> None:
     problem = driver.workspace.problem
     task = problem.task
     classes = f", {len(task.classes)} classes" if task.kind in ("multiclass", "ordinal") else ""
+    classes = f", finding {task.classes[1]!r}" if task.kind == "binary" else classes
     test = 0 if problem.test_ids is None else len(problem.test_ids)
     grouped = "" if problem.train.groups is None else " grouped"
     progress.say(

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from ensembling.errors import InputError
+from ensembling.labels import has_plain_positive
 from ensembling.metrics import METRICS, own
 from ensembling.pool import Pool
 from ensembling.storage import atomically
@@ -83,11 +84,17 @@ def check_search(search: Search, source: Source, context: Context) -> None:
     Pool(problem, [Member("", even, predict_ms=0)], search.spec.blend).sample("mean")
     if own.code_of(problem.metric):
         METRICS[problem.metric].score(problem.task, problem.train, even)
+    knows_positive = search.spec.data.positive is not None or has_plain_positive(problem.task)
     for space in search.spaces:
         try:
             check_input_kind(space, context.layout.kind)
             for settings in space.landmarks():
                 space.family.check(settings, context, problem.test_ids is not None)
+                if space.family.minds_which_is_positive(settings) and not knows_positive:
+                    raise InputError(
+                        "pretraining and hard_positives must know which class holds the signal. "
+                        f"Set data.positive to {' or '.join(problem.task.classes)}."
+                    )
                 space.family.fetch(settings, context, search.folder)
         except InputError as error:
             raise InputError(f"families.{space.name}: {error}") from None

@@ -88,7 +88,7 @@ def _section(schema: Schema) -> Schema | None:
 
 
 def _rows(schema: Schema, prefix: str, searchable: bool) -> Iterator[_Row]:
-    inherited = {key: schema[key] for key in ("input", "when") if key in schema}
+    inherited = {key: schema[key] for key in ("input", "when", "with") if key in schema}
     for key, inner in (_section(schema) or {})["properties"].items():
         if inner is True:
             continue
@@ -107,6 +107,8 @@ def _row(key: str, setting: Schema, value: Schema) -> _Row:
         meaning.append(f"For {setting['input']}s only.")
     for other, wanted in setting.get("when", {}).items():
         meaning.append(f"Only with `{other}: {_yaml(wanted)}`.")
+    if not key.endswith(count := setting.get("with", key)):
+        meaning.append(f"Only with `{count}` above 0.")
     default = setting.get("default")
     shown = "" if default is None or isinstance(default, dict) else f"`{_yaml(default)}`"
     return _Row(key, _type(value), shown, " ".join(" ".join(meaning).split()))

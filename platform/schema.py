@@ -18,7 +18,7 @@ _TIME = {
     "pattern": r"^\s*(\d+(\.\d+)?\s*[dhmsDHMS][A-Za-z]*\s*)+$",
     "title": "length of time",
 }
-_NOTES = ("description", "default", "when", "input")
+_NOTES = ("description", "default", "when", "with", "input")
 """What describes a setting, as opposed to limiting its values."""
 _WHEN = {"type": "object", "description": "Only where these other settings have these values."}
 

@@ -105,7 +105,7 @@ class Space:
         """Settings that between them have every choice, and both ends of every range."""
         yield self.settings(self.default())
         for dimension in self.dimensions:
-            conditions = {name: values[0] for name, values in dimension.when.items()}
+            conditions = {name: values[0] for name, values in dimension.when.items() if values}
             for value in dimension.landmarks() if dimension.varies or conditions else ():
                 yield self.settings(self.default(**conditions, **{dimension.name: value}))
 

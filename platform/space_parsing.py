@@ -3,6 +3,7 @@
 import graphlib
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,7 @@ def parse_space(name: str, tree: object, folder: Path = Path()) -> Space:
         raise InputError(f"families.{name}: a name may have only letters, digits, _ and -.")
     parser = _Parser(family, prefix)
     dimensions = {d.name: d for d in parser.dimensions(family.settings, tree, "")}
+    dimensions = {key: parser.with_marks(d, dimensions) for key, d in dimensions.items()}
     order = graphlib.TopologicalSorter({d.name: d.when for d in dimensions.values()})
     try:
         ordered = [dimensions[key] for key in order.static_order() if key in dimensions]
@@ -69,7 +71,8 @@ def unused_settings(settings: BaseModel, kind: str) -> list[str]:
         name
         for name, mark in _marks(type(settings))
         if mark.get("input", kind) != kind
-        or any(values[other] != value for other, value in mark.get("when", {}).items())
+        or any(values[other] not in wanted for other, wanted in _conditions(mark).items())
+        or (mark.get("with", name) != name and not values[mark["with"]])
     ]
 
 
@@ -103,11 +106,30 @@ class _Parser:
             name = f"{path}{key}"
             long = written if isinstance(written, dict) else {"choices": self.listed(name, written)}
             form = validated(_Written, long, f"{self.prefix}{name}.")
-            conditions = flatten(_extra(field).get("when", {}) | form.when)
+            conditions = flatten(form.when)
             when = {
                 other: self.choices(other, self.listed(other, v)) for other, v in conditions.items()
             }
             yield Dimension(name, self.values(name, form), when)
+
+    def with_marks(self, dimension: Dimension, written: dict[str, Dimension]) -> Dimension:
+        """With the conditions that its family gives it. One that nothing could meet is a slip."""
+        mark = dict(_marks(self.family.settings))[dimension.name]
+        conditions = _conditions(mark)
+        if (count := mark.get("with", dimension.name)) != dimension.name:
+            values = written[count].values if count in written else []
+            if isinstance(values, Range):
+                values = list(range(int(values.low), int(values.high) + 1))
+            conditions[count] = [value for value in values if value]
+        defaults = flatten(self.family.settings().model_dump(mode="json"))
+        for other, wanted in conditions.items():
+            if other not in written and defaults[other] not in wanted:
+                needed = " or ".join(map(str, wanted)) or "above 0"
+                raise InputError(
+                    f"{self.prefix}{dimension.name} has no effect unless {other} is {needed}, "
+                    f"and by default that is {defaults[other]}. Set it too."
+                )
+        return replace(dimension, when=conditions | dimension.when)
 
     def values(self, name: str, form: _Written) -> list[Any] | Range:
         key = self.prefix + name
@@ -145,7 +167,15 @@ class _Parser:
     def value(self, name: str, written: object) -> Any:
         """As the family reads it: YAML leaves 1e-3 as text, and 0 may stand for 0.0."""
         settings = validated(self.family.settings, nest({name: written}), self.prefix)
-        return flatten(settings.model_dump(mode="json"))[name]
+        value = flatten(settings.model_dump(mode="json"))[name]
+        if written is True and type(value) in (int, float):
+            raise InputError(f"{self.prefix}{name} is a number, not a switch. Say how much.")
+        return value
+
+
+def _conditions(mark: dict[str, Any]) -> dict[str, list[Any]]:
+    when = mark.get("when", {}).items()
+    return {other: wanted if isinstance(wanted, list) else [wanted] for other, wanted in when}
 
 
 def _extra(field: FieldInfo) -> dict[str, Any]:

@@ -85,7 +85,7 @@ class _Proposals(_Unsaved, Searcher):
         driver, slots, started = self.driver, None, None
         with driver.minding_faults():
             slots = self.slots()
-            started = slots and driver.next_job(slots)
+            started = driver.next_job(slots) if slots else None
         if slots is None or started is None:
             if slots and slots.in_teams:
                 self.demand.show(slots, slots.wanted > slots.open and driver.has_work())

@@ -398,11 +398,20 @@ def test_trials_that_differ_only_in_their_pictures_whiten_once(signals, tmp_path
     ("settings", "words"),
     [
         ({"pretraining": {"epochs": 1}}, r"black_holes, which are \(3, 4096\).*is \(2, 256\)"),
-        ({"pretraining": {"signals": "blackholes"}}, "should be black_holes, a file.py:function"),
-        ({"pretraining": {"signals": "short.npy"}}, r"\(2, 1, 9\), but should have \(2, 2, 256\)"),
-        ({"pretraining": {"signals": "holed.npy"}}, "not finite"),
-        ({"pretraining": {"signals": "mine.py:draw"}}, r"\(count, generator\), it raises TypeE"),
-        ({"pseudo_label": {"unsure": [0.9, 0.1]}}, "unsure"),
+        (
+            {"pretraining": {"epochs": 1, "signals": "blackholes"}},
+            "should be black_holes, a file.py:function",
+        ),
+        (
+            {"pretraining": {"epochs": 1, "signals": "short.npy"}},
+            r"\(2, 1, 9\), but should have \(2, 2, 256\)",
+        ),
+        ({"pretraining": {"epochs": 1, "signals": "holed.npy"}}, "not finite"),
+        (
+            {"pretraining": {"epochs": 1, "signals": "mine.py:draw"}},
+            r"\(count, generator\), it raises TypeE",
+        ),
+        ({"pseudo_label": {"rounds": 1, "unsure": [0.9, 0.1]}}, "lower score comes first"),
         ({"family": "joint", "signal": {"picture": "mel"}}, "Choose spectrogram, cqt or cwt"),
     ],
 )

@@ -38,8 +38,11 @@ class Trainer:
             taught_by: dict[str, Unit] = {}
             for teacher in teachers if stage.wants_teachers else ():
                 theirs: list[Unit] = []
-                with closing(self.run(teacher, (), fold, theirs)) as training:
-                    yield from (0.0 for _ in training)
+                try:
+                    with closing(self.run(teacher, (), fold, theirs)) as training:
+                        yield from (0.0 for _ in training)
+                except DivergedError:
+                    continue  # It has nothing to teach, which is no fault of the student's.
                 if all(theirs[-1].key != unit.key for unit in units):
                     taught_by[theirs[-1].key] = theirs[-1]
             key = digest(

@@ -3,8 +3,10 @@
 The driver leaves the user's in the folder of pretrained weights, which reaches every worker.
 """
 
+import hashlib
 import shutil
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -88,17 +90,25 @@ def _keep_array(file: Path, layout: Layout, pretrained: Path | None) -> CleanSig
         raise InputError(
             f"it should be {BLACK_HOLES}, a file.py:function or a .npy file: {error}"
         ) from error
-    name = f"signals-{digest(str(file.resolve()), status.st_size, status.st_mtime_ns)}.npy"
     if array.ndim < 2 or len(array) == 0 or array.dtype.kind not in "fiu":
         raise InputError(f"it holds {array.dtype} of shape {array.shape}, not rows of signals.")
     _try_out(_from_array(array), layout)
+    name = f"signals-{_checked_digest(file.resolve(), status.st_size, status.st_mtime_ns)}.npy"
     if pretrained is not None and not (pretrained / name).exists():
-        for number, row in enumerate(array):
-            if not np.isfinite(row).all():
-                raise InputError(f"its row {number} has values that are not finite.")
         with atomically(pretrained / name) as draft:
             shutil.copyfile(file, draft)
     return CleanSignals(array=name)
+
+
+@lru_cache
+def _checked_digest(file: Path, *_stamp: int) -> str:
+    """Of the contents, so that a copy of the file retrains nothing."""
+    contents = hashlib.sha256()
+    for number, row in enumerate(np.lib.format.open_memmap(file, "r")):
+        if not np.isfinite(row).all():
+            raise InputError(f"its row {number} has values that are not finite.")
+        contents.update(row.tobytes())
+    return contents.hexdigest()[:24]
 
 
 def _try_out(draw: Draw, layout: Layout) -> None:
@@ -110,6 +120,8 @@ def _try_out(draw: Draw, layout: Layout) -> None:
         raise InputError(f"2 of its signals have the shape {found}, but should have {wanted}.")
     if not signals.isfinite().all():
         raise InputError("it has values that are not finite.")
+    if not signals.any():
+        raise InputError("its signals are all zero, or too faint for float32.")
 
 
 def _from_function(code: Code) -> Draw:

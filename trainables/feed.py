@@ -3,7 +3,6 @@
 import copy
 import math
 from collections import OrderedDict
-from collections.abc import Hashable
 
 import numpy as np
 import torch
@@ -49,7 +48,7 @@ class Feed:
         return Batch(self.kept[positions], columns)
 
 
-_recent: OrderedDict[Hashable, Feed] = OrderedDict()
+_recent: OrderedDict[object, Feed] = OrderedDict()
 
 
 def feed_for(front: Front, fold: Fold) -> Feed:

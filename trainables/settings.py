@@ -17,9 +17,17 @@ def only_when(**conditions: Any) -> dict[str, Any]:
     return {"when": conditions}
 
 
+def only_with(count: str) -> dict[str, Any]:
+    """For `json_schema_extra`: the setting, or the rest of its section, needs that one above 0."""
+    return {"with": count}
+
+
 def only_for(kind: str) -> dict[str, Any]:
     """For `json_schema_extra`: the setting has no effect on other kinds of input."""
     return {"input": kind}
+
+
+_FILTER_BANKS = only_when(**{"signal.picture": ["cqt", "cwt"]})
 
 
 class Augment(Settings):
@@ -97,7 +105,9 @@ class Signal(Settings):
         "which also removes the colour of the microphone and the room.",
     )
     whiten: bool = Field(
-        False, description="Divide by the mean spectrum of the fold's training rows."
+        False,
+        description="Divide by the mean spectrum of the fold's training rows; "
+        "in a binary task, of its negatives.",
     )
     high_pass: float = Field(
         0, ge=0, description="Drop frequencies below this many Hz. Needs `data.sample_rate`."
@@ -111,14 +121,19 @@ class Signal(Settings):
     )
     band: tuple[Hertz, Hertz] | None = Field(
         None,
-        description="For `cqt` and `cwt`: the lowest and highest frequency, in Hz. By default "
+        description="The lowest and highest frequency, in Hz. By default "
         "`high_pass` and `low_pass`, or else 1% and 49% of the sample rate.",
+        json_schema_extra=_FILTER_BANKS,
     )
     per_octave: Count | None = Field(
-        None, description="For `cqt` and `cwt`: rows an octave. By default 48 and 64."
+        None, description="Rows an octave. By default 48 and 64.", json_schema_extra=_FILTER_BANKS
     )
     hop: int = Field(
-        8, ge=1, le=4096, description="For `cqt` and `cwt`: the fewest samples between columns."
+        8,
+        ge=1,
+        le=4096,
+        description="The fewest samples between columns.",
+        json_schema_extra=_FILTER_BANKS,
     )
     filter_scale: float = Field(
         0.25,
@@ -133,8 +148,9 @@ class Signal(Settings):
     )
     scaling: Literal["standardise", "log1p"] = Field(
         "standardise",
-        description="For `cqt` and `cwt`: give each channel of a picture mean 0 and spread 1, "
+        description="Give each channel of a picture mean 0 and spread 1, "
         "or take log(1 + `log_gain` x) of a signal of spread 1.",
+        json_schema_extra=_FILTER_BANKS,
     )
     log_gain: float = Field(
         1,

@@ -43,8 +43,12 @@ def seconds_a_row(
     hardware = (
         torch.cuda.get_device_name() if gpu else (platform.machine(), torch.get_num_threads())
     )
-    layers = [(type(each).__name__, str(getattr(each, "stride", ""))) for each in model.modules()]
-    sizes = [tuple(weight.shape) for weight in model.network.parameters()]
+    # A layer's whole numbers are its strides, hops and sizes.
+    layers = [
+        (type(each).__name__, str([v for v in vars(each).values() if type(v) in (int, tuple)]))
+        for each in model.modules()
+    ]
+    sizes = [tuple(each.shape) for each in (*model.network.parameters(), *model.network.buffers())]
     inputs = model.front.shape, batch_size
     file = timings / digest(
         layers, sizes, inputs, precision, compile, hardware, team.size(), vars(memory.limits)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from trainables.settings import Count, InputSettings, Settings, only_for
+from trainables.settings import Count, InputSettings, Settings, only_for, only_with
 
 BLACK_HOLES = "black_holes"
 
@@ -63,14 +63,18 @@ class PseudoLabel(Settings):
         "self",
         description="The fold's latest model, or its mean with the same fold's model from every "
         "space's default trial.",
+        json_schema_extra=only_with("pseudo_label.rounds"),
     )
     labels: Literal["soft", "hard"] = Field(
-        "soft", description="The teacher's scores, or its classes without the `unsure` rows."
+        "soft",
+        description="The teacher's scores, or its classes without the `unsure` rows.",
+        json_schema_extra=only_with("pseudo_label.rounds"),
     )
     unsure: tuple[Chance, Chance] = Field(
         (0.4, 0.85),
         description="Hard labels leave out a row with a score between these. "
         "Among many classes, its top score must reach the second.",
+        json_schema_extra=only_with("pseudo_label.rounds"),
     )
 
     @field_validator("unsure")
@@ -128,6 +132,8 @@ class NetworkSettings(Schedule, InputSettings):
     )
     seed: int = Field(0, description="Of the initial weights, the batches and the augmentation.")
     best_epoch: BestEpoch = BestEpoch()
-    pretraining: Pretraining = Field(Pretraining(), json_schema_extra=only_for("signal"))
+    pretraining: Pretraining = Field(
+        Pretraining(), json_schema_extra=only_for("signal") | only_with("pretraining.epochs")
+    )
     pseudo_label: PseudoLabel = PseudoLabel()
-    rank_loss: RankLoss = RankLoss()
+    rank_loss: RankLoss = Field(RankLoss(), json_schema_extra=only_with("rank_loss.epochs"))

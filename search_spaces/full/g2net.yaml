@@ -15,7 +15,7 @@ families:
     survival: [1, 0.8, 0.5]
     cbam: [false, true]
     split_attention: [false, true]
-    mc_dropout: [0, 64]
+    mc_dropout: 64
     signal: {whiten: true}
     augment:
       negate: true

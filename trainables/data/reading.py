@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ensembling.csv_tables import find_column, match_name, numbers, place, read_table
 from ensembling.errors import InputError, some_of, suggest
-from ensembling.labels import encode_as, encode_labels, filled_cells
+from ensembling.labels import encode_as, encode_labels, filled_cells, with_positive
 from ensembling.table import Ids, Problem, Task, Truth
 from trainables.data import metadata
 from trainables.data.arrays import Item, file_of, is_array
@@ -62,6 +62,8 @@ class _Reader:
         kind = "multilabel" if spec.label_separator else spec.task
         task, labels = encode_labels(*self.labels(train.frame, train.path), metric, kind)
         task = replace(task, separator=spec.label_separator or task.separator)
+        if spec.positive is not None:
+            task, labels = with_positive(task, labels, spec.positive)
         self.check_features(train)
         if spec.task is None and task.kind != "multilabel" and task.classes:
             _refuse_misspelt_classes(train, task, labels)

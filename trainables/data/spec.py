@@ -52,6 +52,10 @@ class DataSpec(Settings):
     label: str | list[str] = Field(
         "label", description="The label's column, or one column for each of several labels."
     )
+    positive: str | None = Field(
+        None,
+        description="Which of two classes is the one to find. By default the one that sorts last.",
+    )
     label_separator: str | None = Field(
         None, min_length=1, description="Where one column lists a row's labels: what parts them."
     )

@@ -93,6 +93,10 @@ class Family(ABC, Generic[S]):
         """Whether more time would have resolved them otherwise."""
         return False
 
+    def minds_which_is_positive(self, settings: S) -> bool:
+        """Whether exchanging a binary task's two classes would make training wrong."""
+        return False
+
     def wants_teachers(self, settings: S) -> bool:
         """Whether any of its stages will."""
         return False

@@ -27,7 +27,8 @@ class GeM(nn.Module):
         if torch.compiler.is_compiling():  # The compiler fuses the plain form by itself.
             raised = features.to(self.power.dtype).clamp_min(_FLOOR).pow(self.power)
             sums = raised.unflatten(-1, (-1, window)).sum(dim=-1).clamp_min(_LEAST_SUM)
-            return (sums / window).pow(1 / self.power).to(features.dtype)
+            pooled: Tensor = (sums / window).pow(1 / self.power).to(features.dtype)
+            return pooled
         with torch.autocast(features.device.type, enabled=False):
             pooled: Tensor = _GeM.apply(features, self.power, window, torch.is_grad_enabled())
         return pooled

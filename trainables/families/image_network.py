@@ -31,7 +31,7 @@ P = TypeVar("P", bound=ImageSettings)
 class ImageFamily(NetworkFamily[P]):
     """Its network takes (rows, channels, size, size)."""
 
-    input_kinds = ("image", "signal")
+    input_kinds: ClassVar[tuple[str, ...]] = ("image", "signal")
     auto_sizes: ClassVar[SizeLimits]
 
     def inputs(self, settings: P, context: Context) -> Inputs:

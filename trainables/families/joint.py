@@ -57,7 +57,9 @@ class JointSettings(WaveCnnSettings, TimmSettings):
     def for_image(self) -> TimmSettings:
         picture = "spectrogram" if self.signal.picture == "auto" else self.signal.picture
         signal = self.signal.model_copy(update={"picture": picture})
-        return self._as(TimmSettings).model_copy(update={**dict(self.image), "signal": signal})
+        schedule = self.image.model_dump(include=set(Schedule.model_fields))
+        own = {"signal": signal, "pretraining": self.pretraining.model_copy(update=schedule)}
+        return self._as(TimmSettings).model_copy(update={**dict(self.image), **own})
 
     def _as(self, part: type[S]) -> S:
         return part(**{name: getattr(self, name) for name in part.model_fields})

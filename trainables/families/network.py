@@ -77,6 +77,9 @@ class NetworkFamily(Family[N]):
             clean_signals.check_black_holes(context.layout)
         self.inputs(settings, context)
 
+    def minds_which_is_positive(self, settings: N) -> bool:
+        return bool(settings.pretraining.epochs or settings.hard_positives)
+
     def fetch(self, settings: N, context: Context, spec_folder: Path) -> None:
         name = settings.pretraining.signals
         clean_signals.fetch(name, context.layout, context.pretrained, spec_folder)

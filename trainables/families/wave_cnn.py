@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 from torch import nn
 
 from trainables.families.base import Context
@@ -26,11 +26,12 @@ from trainables.families.wave_layers import (
     convolution,
     normed,
 )
-from trainables.settings import Count
+from trainables.settings import Count, only_when
 from trainables.training_settings import NetworkSettings
 
 _FIRST_KERNELS = {"v0": 64, "v1": 63, "v2": 127}
 _SHORTENING = 4
+_WITH_BLOCKS = only_when(design=["v1", "v2"])
 
 
 class WaveCnnSettings(Branched, Activated, NetworkSettings):
@@ -61,16 +62,28 @@ class WaveCnnSettings(Branched, Activated, NetworkSettings):
         le=1,
         description="Stochastic depth: the last block's chance to take part in a training step. "
         "It falls evenly from 1 over the blocks after the first stage.",
+        json_schema_extra=_WITH_BLOCKS,
     )
     cbam: bool = Field(
-        False, description="Gates on channels and on time, in the blocks after the first stage."
+        False,
+        description="Gates on channels and on time, in the blocks after the first stage.",
+        json_schema_extra=_WITH_BLOCKS,
     )
     split_attention: bool = Field(
-        False, description="ResNeSt's split attention for both convolutions of every block."
+        False,
+        description="ResNeSt's split attention for both convolutions of every block.",
+        json_schema_extra=_WITH_BLOCKS,
     )
     mc_dropout: int = Field(
         0, ge=0, le=1024, description="Dropout masks over which the head averages a prediction."
     )
+
+    @field_validator("mc_dropout")
+    @classmethod
+    def _is_a_mean(cls, masks: int) -> int:
+        if masks == 1:
+            raise ValueError("one mask only harms a prediction. Write a count such as 64, or 0")
+        return masks
 
 
 class WaveCnn(NetworkFamily[WaveCnnSettings]):

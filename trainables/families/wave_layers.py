@@ -93,7 +93,7 @@ class Cbam(nn.Module):
         gate = self.channel_gate(features.mean(dim=(2, 3))).sigmoid()
         features = features * gate[..., None, None]
         summary = torch.stack([features.amax(dim=1), features.mean(dim=1)], dim=1)
-        return features * torch.sigmoid(self.time_gate(summary))
+        return torch.mul(features, torch.sigmoid(self.time_gate(summary)))
 
 
 class SplitAttention(nn.Module):

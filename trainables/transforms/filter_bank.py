@@ -19,6 +19,8 @@ Kernel = NDArray[np.complex128]
 
 _BAND = (20 / 2048, 1000 / 2048)
 """By default, in cycles a sample."""
+_MOST_SHRINKING = 32
+"""In one resize. CUDA's antialiasing has room for a window of only so many frames."""
 _MORLET_OMEGA, _MORLET_SUPPORT = 6, 10
 _LONGEST_KERNEL = 2**17
 _FRAMES_A_KERNEL = 8
@@ -62,7 +64,7 @@ class FilterBank(nn.Module):
         flat = signals.flatten(0, -2)
         values = len(self.positions) * len(self.spectra) * self.spectra.shape[2]
         magnitudes = torch.cat([self._magnitudes(flat[rows]) for rows in row_chunks(flat, values)])
-        return magnitudes.unflatten(0, signals.shape[:-1])
+        return magnitudes.view(*signals.shape[:-1], *magnitudes.shape[1:])
 
     def _magnitudes(self, rows: Tensor) -> Tensor:
         blocks = torch.fft.fft(rows[:, self.positions]).view(-1, self.hop, len(self.spectra))
@@ -167,6 +169,8 @@ def _resized(picture: Tensor, height: int, width: int) -> Tensor:
     """The first and last frames lie on the signal's ends at any hop, so the corners align."""
     if picture.shape[2:] == (height, width):
         return picture
+    if (factor := picture.shape[3] // (_MOST_SHRINKING * width)) > 1:
+        picture = functional.avg_pool2d(picture, (1, factor), ceil_mode=True)
     resized: Tensor = functional.interpolate(
         picture, (height, width), mode="bilinear", align_corners=True, antialias=True
     )
