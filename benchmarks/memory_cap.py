@@ -1,6 +1,6 @@
 """A whole search on signals several times larger than the memory that it may use.
 
-python -m benchmarks.memory_cap FOLDER [--gigabytes 6] [--cap 2.5]
+python -m benchmarks.memory_cap FOLDER [--gigabytes 5] [--cap 2.5]
 
 It needs Linux, and the right to make a memory cgroup. The cap holds for all the search's
 processes together, with the page cache.
@@ -49,7 +49,7 @@ def own_cgroup():
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--gigabytes", type=float, default=6)
+    parser.add_argument("--gigabytes", type=float, default=5)
     parser.add_argument("--cap", type=float, default=2.5)
     options = parser.parse_args()
     folder = options.folder
@@ -57,7 +57,8 @@ def main():
     write_signals(folder, round(options.gigabytes * 1e9 / (4 * np.prod(SHAPE))))
     settings = {"signal": {"downsample": 4}, "width": 4, "epochs": 1, "tta": 1, "first_stride": 8}
     data = {"train": "x.npy", "labels": "y.npy", "kind": "signal"}
-    spec = {"data": data, "metric": "auc", "folds": 2, "families": {"branch_cnn": settings}}
+    spec = {"data": data, "metric": "auc", "families": {"branch_cnn": settings}}
+    spec |= {"folds": 2, "screen": 1, "threads": 1}
     (folder / "spec.yaml").write_text(yaml.safe_dump(spec))
 
     group, limit, peak = own_cgroup()

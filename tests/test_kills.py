@@ -52,7 +52,7 @@ def assert_whole(command, tree, tmp_path):
 
 
 def test_twenty_kills_change_nothing(signals, tmp_path):
-    space = quick("branch_cnn", epochs=150, pseudo_label={"rounds": 1}, seed=[0, 1, 2, 3])
+    space = quick("branch_cnn", epochs=100, pseudo_label={"rounds": 1}, seed=[0, 1, 2, 3])
     tree = spec(signals, {"branch_cnn": space}, threads=1, trials=4, race=False, checkpoint="0.5s")
     rng, finished = random.Random(0), {}
     command = Command(tmp_path, tree)

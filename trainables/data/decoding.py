@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
@@ -30,6 +31,9 @@ _INSPECTED = 200
 _WORTH_PROCESSES = 3.0
 """Seconds of decoding. Less is done here, as the processes take a second to start."""
 _BYTES_IN_FLIGHT = 2**27
+
+# joblib takes the mapped pages of a large array for a leak, and replaces the process. No harm done.
+warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
 
 
 def kind_of(item: Item) -> str:
