@@ -13,11 +13,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.metrics import roc_auc_score
 
 import unshaken
 from benchmarks.matched_filter import MatchedFilter
 from benchmarks.side_by_side import as_a_worker
+from ensembling.metrics import METRICS
 from platform.results import predictions
 from tests.samples import search_here
 from trainables.data.dataset import Dataset
@@ -35,7 +35,6 @@ AGAINST = {
     "cqt_unwhitened": None,
     "cqt": "cqt_unwhitened",
     "augmented": "v2",
-    "ranger_lars": "augmented",
     "longer": "augmented",
     "pretrained": "augmented longer",
     "pseudo_self": "pretrained",
@@ -76,7 +75,6 @@ def spaces(epochs):
         "cqt_unwhitened": cqt | {"signal": raw | picture},
         "v2_other_seed": v2 | {"seed": 1},
         "longer": augmented | {"epochs": epochs + before},
-        "ranger_lars": augmented | {"optimiser": "ranger_lars", "warm_up": 0},
     }
 
 
@@ -122,16 +120,15 @@ def measure(driver):
     return scores, milliseconds
 
 
-def table(labels, scores, milliseconds):
+def table(problem, scores, milliseconds):
     """Every row is scored on the same resamplings, so the gains are paired."""
-    counts = np.random.default_rng(0).multinomial(
-        len(labels), np.full(len(labels), 1 / len(labels)), DRAWS
-    )
-    weights = [np.ones(len(labels)), *counts]
-    areas = {
-        name: np.array([roc_auc_score(labels, some, sample_weight=each) for each in weights])
-        for name, some in scores.items()
-    }
+    truth, areas = problem.solution, {}
+    chances = np.full(len(truth), 1 / len(truth))
+    counts = np.random.default_rng(0).multinomial(len(truth), chances, DRAWS)
+    counts = np.ascontiguousarray(counts.T, np.uint8)
+    for name, some in scores.items():
+        tally = METRICS["auc"].tally(problem.task, truth, some[:, None])
+        areas[name] = np.array([tally.score(), *tally.resampled(counts)])
 
     def interval(values, form):
         low, high = np.quantile(values[1:], [0.05, 0.95])
@@ -156,4 +153,4 @@ if __name__ == "__main__":
     as_a_worker()
     torch.set_num_threads(1)
     driver = train(options)
-    print(*table(driver.workspace.problem.solution.labels, *measure(driver)), sep="\n")
+    print(*table(driver.workspace.problem, *measure(driver)), sep="\n")
