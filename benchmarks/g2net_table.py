@@ -104,7 +104,7 @@ def measure(driver):
         assert record.folds, record.error
         family, last = FAMILIES[record.family], Unit(workspace.units, record.folds[0].units[-1])
         predict = family.load(family.settings(**record.resolved), context, [[last.weights]])
-        some = test[:TIMED_ROWS], dataset.metadata[: min(len(test), TIMED_ROWS)]
+        some = test[:TIMED_ROWS], dataset.metadata[: min(len(test), TIMED_ROWS)], None
         milliseconds[record.space] = min(timed(predict, *some)[1] for _ in range(2))
         scores[record.space] = predictions(workspace, record, "test")[:, 0]
 

@@ -48,7 +48,9 @@ def product_step(name, given, inputs, labels, layout, keep_rows):
         feed.keep()
     wanted = model.target.encode(labels).to(team.device())
     examples = Examples(feed, rows, wanted, torch.ones_like(wanted[:, 0]), len(rows))
-    phase = Phase(examples, model.target.loss, 1, settings.batch_size, settings, settings.weight_decay)
+    phase = Phase(
+        examples, model.target.loss, 1, settings.batch_size, settings, settings.weight_decay
+    )
     step = Stepper(model, compiled(model) if settings.compile else model, phase, settings.precision)
     rng = np.random.default_rng(0)
     lessons = (lesson for _ in count() for lesson in examples.epoch(settings.batch_size, rng))

@@ -14,6 +14,9 @@ Ids = NDArray[np.object_]
 Scores = NDArray[np.floating[Any]]
 """(rows, len(task.columns)): probabilities for classes and labels, otherwise values."""
 
+PHASE_STARTS = "phase_starts"
+"""Among curves: the number of epochs before each phase but the first."""
+
 
 @dataclass(frozen=True)
 class Task:

@@ -8,6 +8,7 @@ import shutil
 import uuid
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from ensembling.submission import Layout as SubmissionLayout
 from ensembling.table import Member
 from platform.assigning import assign_rows
 from platform.shift import measure_shift
+from platform.space import Space
 from platform.space_parsing import check_input_kind
 from platform.spec import Search, Spec
 from platform.workspace import Manifest, Workspace
@@ -89,8 +91,17 @@ def check_search(search: Search, source: Source, context: Context) -> None:
             for settings in space.landmarks():
                 space.family.check(settings, context, problem.test_ids is not None)
                 space.family.fetch(settings, context, search.folder)
+            _check_limits(space, context)
         except InputError as error:
             raise InputError(f"families.{space.name}: {error}") from None
+
+
+def _check_limits(space: Space, context: Context) -> None:
+    """Points over a limit are skipped, but a space must have some that are not."""
+    least = space.point(lambda dimension: dimension.landmarks()[0])
+    likeliest = chain(space.landmarks(), [space.settings(least)])
+    if all(excess := space.family.excess(settings, context) for settings in likeliest):
+        raise InputError(f"its networks are over the limit: one has {excess}.")
 
 
 def _describe(spec: Spec, source: Source) -> dict[str, str]:
@@ -102,6 +113,7 @@ def _describe(spec: Spec, source: Source) -> dict[str, str]:
         return column.tolist() if isinstance(column, np.ndarray) else column
 
     solution = problem.solution and problem.solution.labels
+    pairing = b"" if source.pairing is None else source.pairing.tobytes()
     described = {
         "metric": inspect.getsource(code.load()) if code else spec.metric,
         "training rows": listed(train.ids),
@@ -111,8 +123,9 @@ def _describe(spec: Spec, source: Source) -> dict[str, str]:
         "test rows": (listed(problem.test_ids), problem.submission_columns, listed(solution)),
         "weights": listed(train.weights),
         "extra rows": extra and [listed(column) for column in vars(extra).values()],
-        "features": hashlib.sha256(source.metadata.tobytes()).hexdigest(),
-        "image or signal sizes": data.model_dump(include=_SHAPING),
+        "features": hashlib.sha256(source.metadata.tobytes() + pairing).hexdigest(),
+        "image or signal sizes": data.model_dump(include=_SHAPING)
+        | data.model_dump(include={"crop"}, exclude_defaults=True),
     }
     return {name: digest(value) for name, value in described.items()}
 
@@ -131,7 +144,7 @@ def _write_data(spec: Spec, source: Source, layout: Layout, folder: Path) -> str
         draft.mkdir()
         row_digests, layout = _decode(source, layout, draft / INPUTS)
         problem, extra, rows = assign_rows(spec, source, row_digests)
-        write_index(draft, layout, rows, source.metadata, extra)
+        write_index(draft, layout, rows, source.metadata, extra, source.pairing)
         inputs, groups = np.load(draft / INPUTS, mmap_mode="r"), problem.train.groups
         if shift := measure_shift(inputs, source.metadata, layout, rows, groups, spec.seed):
             problem = replace(problem, shift=shift, notes=(*problem.notes, *shift.warnings))

@@ -5,6 +5,7 @@ import statistics
 import sys
 from collections import defaultdict
 from contextlib import suppress
+from functools import partial
 
 from ensembling.errors import InputError
 from ensembling.metrics import METRICS
@@ -42,7 +43,12 @@ class Proposer:
         # With the old seed, a resumed search would draw its old points again.
         self._samplers = {
             space.name: Sampler(
-                space, spec.sampler, maximise, spec.seed + len(records), self._trials[space.name]
+                space,
+                spec.sampler,
+                maximise,
+                spec.seed + len(records),
+                self._trials[space.name],
+                partial(space.family.excess, context=self._context),
             )
             for space in search.spaces
         }

@@ -7,7 +7,7 @@ import numpy as np
 from ensembling.errors import InputError
 from ensembling.metrics import METRICS
 from ensembling.prediction_files import Part
-from ensembling.table import Scores, Truth
+from ensembling.table import PHASE_STARTS, Scores, Truth
 from platform.records import FoldRecord, TrialRecord
 from platform.workspace import Workspace
 from trainables.messages import Report
@@ -62,7 +62,10 @@ def curves(workspace: Workspace, record: TrialRecord, fold: int) -> dict[str, li
     """One fold's curves, with its stages end to end."""
     joined: dict[str, list[float]] = {}
     for key in record.folds[fold].units:
-        for name, values in Unit(workspace.units, key).curves.items():
+        own = Unit(workspace.units, key).curves
+        if own.get("train_loss") and (before := joined.get(f"fold_{fold}/train_loss")):
+            joined.setdefault(f"fold_{fold}/{PHASE_STARTS}", []).append(len(before))
+        for name, values in own.items():
             joined.setdefault(f"fold_{fold}/{name}", []).extend(values)
     return joined
 

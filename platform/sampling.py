@@ -4,7 +4,7 @@ import json
 import math
 import random
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import optuna
@@ -25,6 +25,7 @@ from trainables.settings import Settings
 # Optuna's own ten would use up most of a laptop's search.
 _RANDOM_TRIALS = 5
 _TRIES_FOR_A_NEW_POINT = 3
+_BLIND_TRIES = 200
 _STATES = {
     "complete": TrialState.COMPLETE,
     "screened": TrialState.COMPLETE,
@@ -41,9 +42,10 @@ class Sampler:
         maximise: bool,
         seed: int,
         records: Sequence[TrialRecord],
+        excess: Callable[[Any], str | None] = lambda settings: None,
     ) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self.space = space
+        self.space, self._excess = space, excess
         seed = seed_from(seed, space.name)
         self._random = random.Random(seed)
         self.study = optuna.create_study(
@@ -64,15 +66,16 @@ class Sampler:
     def ask(self, number: int) -> tuple[Point, bool] | None:
         """A point not tried before and whether it is the default, or None if none is left."""
         default = self.space.default()
-        if self._is_new(default):
+        if self._may_try(default):
             return self._take(number, *self._draw(default)), True
         for _ in range(_TRIES_FOR_A_NEW_POINT):
             trial, point = self._draw()
-            if self._is_new(point):
+            if self._may_try(point):
                 return self._take(number, trial, point), False
             self.study.tell(trial, state=TrialState.FAIL)  # Which samplers pay no heed to.
-        if untried := self._untried():
-            return self._take(number, *self._draw(self._random.choice(untried))), False
+        for point in self._untried():
+            if self._may_try(point):
+                return self._take(number, *self._draw(point)), False
         self._is_spent = True
         return None
 
@@ -120,12 +123,14 @@ class Sampler:
         self._tried.add(_key(self.space.settings(point)))
         return point
 
-    def _untried(self) -> list[Point]:
+    def _untried(self) -> Iterator[Point]:
+        """In random order."""
         if math.isinf(self.space.size):
-            while not self._is_new(point := self.space.point(self._any_value)):
-                pass
-            return [point]
-        return [point for point in self.space.grid() if self._is_new(point)]
+            yield from (self.space.point(self._any_value) for _ in range(_BLIND_TRIES))
+        else:
+            left = [point for point in self.space.grid() if self._is_new(point)]
+            while left:
+                yield left.pop(self._random.randrange(len(left)))
 
     def _any_value(self, dimension: Dimension) -> Any:
         values = dimension.values
@@ -133,6 +138,12 @@ class Sampler:
             return self._random.choice(values)
         value = self._random.uniform(values.low, values.high)
         return round(value) if values.integer else value
+
+    def _may_try(self, point: Point) -> bool:
+        """One that is over a limit counts as tried."""
+        if self._is_new(point) and self._excess(settings := self.space.settings(point)):
+            self._tried.add(_key(settings))
+        return self._is_new(point)
 
     def _is_new(self, point: Point) -> bool:
         return _key(self.space.settings(point)) not in self._tried

@@ -61,6 +61,7 @@ def quick(family, **changes):
     small = {
         "timm": {"backbone": "test_resnet", "pretrained": False, "size": 32},
         "plain_cnn": {"width": 8},
+        "classic_cnn": {"width": 0.02, "size": 16, "dropout": 0.1, "norm_momentum": 0.1},
         "wave_cnn": {"width": 4, "first_kernel": 15, "kernel": 5, "head_width": 32, "dropout": 0.1},
     }
     small["joint"] = small["wave_cnn"] | small["timm"] | {"head": {"epochs": 8}}

@@ -154,7 +154,7 @@ def test_compiling_is_timed_only_for_long_folds_and_taken_where_it_pays(
     eager, compiled, expected, images, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(network, "_ROWS_TO_COMPILE", 0)
-    monkeypatch.setattr(network, "seconds_a_row", lambda _m, _b, _p, c, _t: [eager, compiled][c])
+    monkeypatch.setattr(network, "seconds_a_row", lambda _m, _b, _p, c, *_: [eager, compiled][c])
     driver = search_here(
         spec(images), tmp_path, until=lambda d: d.records and d.records[0].resolved
     )

@@ -1,6 +1,7 @@
 """The optimisers. A new one is a name in `training_settings.Optimiser` and an entry here."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,11 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trainables.training_settings import Optimiser
+from trainables.model import Model
+from trainables.training_settings import Optimiser, Rules, Schedule
 
 _BETAS, _EPSILON = (0.9, 0.999), 1e-4
 _LARGEST_NORM = 10
 _STEPS_AHEAD = 6
+_MUON_GAIN = 4
+"""Lets one learning rate suit both halves of Muon."""
 
 
 class RangerLars(torch.optim.Optimizer):
@@ -71,19 +75,71 @@ def _rectifier(steps: int) -> float | None:
     return math.sqrt(ratio * (1 - faded))
 
 
+class Muon(torch.optim.AdamW):
+    """Hidden kernels move along their orthogonalised momentum (Jordan et al. 2024), the rest by
+    AdamW. Torch's own takes only matrices, and works in bfloat16, which most CPUs lack."""
+
+    def __init__(self, params: Any, lr: float, weight_decay: float) -> None:
+        super().__init__(params, lr, weight_decay=weight_decay, fused=True)
+        self._step_supports_amp_scaling = False  # So that the scaler skips a step that overflowed.
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in (group for group in self.param_groups if group["is_hidden"]):
+            rate = _MUON_GAIN * group["lr"]
+            for weight in (weight for weight in group["params"] if weight.grad is not None):
+                if not self.state[weight]:  # AdamW expects a step in any state that it loads.
+                    self.state[weight] = {"step": torch.zeros(()), "mean": torch.zeros_like(weight)}
+                mean = self.state[weight]["mean"].lerp_(weight.grad, 1 - _BETAS[0])
+                update = _orthogonal(weight.grad.lerp_(mean, _BETAS[0]).flatten(1))
+                weight.mul_(1 - rate * group["weight_decay"])
+                weight.add_(update.reshape(weight.shape), alpha=-rate)
+                weight.grad = None
+        super().step()
+
+
+def _orthogonal(matrix: Tensor) -> Tensor:
+    """Newton-Schulz steps, which bring the larger singular values near 1."""
+    if len(matrix) > matrix.shape[1]:
+        return _orthogonal(matrix.T).T
+    matrix = matrix / (matrix.norm() + 1e-7)
+    for _ in range(3):
+        gram = matrix @ matrix.T
+        odd_powers = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        matrix = torch.addmm(matrix, odd_powers, matrix, beta=3.4445)
+    return matrix
+
+
 _OPTIMISERS: dict[Optimiser, Callable[..., torch.optim.Optimizer]] = {
     "adamw": partial(torch.optim.AdamW, fused=True),
     "ranger_lars": RangerLars,
+    "sgd": partial(torch.optim.SGD, momentum=0.9),
+    "nesterov": partial(torch.optim.SGD, momentum=0.9, nesterov=True),
+    "muon": Muon,
 }
 
 
+def kernels_of(network: nn.Module) -> list[Tensor]:
+    return [weight for weight in network.parameters() if weight.requires_grad and weight.ndim > 1]
+
+
 def optimiser_for(
-    network: nn.Module, name: Optimiser, learning_rate: float, weight_decay: float
+    model: Model, schedule: Schedule, weight_decay: float, rules: Rules
 ) -> torch.optim.Optimizer:
-    """Only kernels decay."""
-    weights: list[Tensor] = [weight for weight in network.parameters() if weight.requires_grad]
-    groups = [
-        {"params": [weight for weight in weights if weight.ndim > 1]},
-        {"params": [weight for weight in weights if weight.ndim <= 1], "weight_decay": 0.0},
+    """Only kernels decay. A group's `share` is its part of the learning rate."""
+    kernels = kernels_of(model.network)
+    hidden = {kernel for kernel in kernels[1:] if len(kernel) != model.target.outputs}
+    depths = {kernel: at / max(1, len(kernels) - 1) for at, kernel in enumerate(kernels)}
+    biases = {one.bias for one in model.modules() if isinstance(one, nn.Linear | nn.Conv2d)}
+    groups: dict[tuple[float, float, bool], list[Tensor]] = defaultdict(list)
+    depth = 0.0
+    for weight in (weight for weight in model.parameters() if weight.requires_grad):
+        depth = depths.get(weight, depth)  # A bias or a norm goes with the kernel before it.
+        share = rules.first_layer_rate ** (1 - depth) * (rules.bias_rate if weight in biases else 1)
+        groups[share, weight_decay * (weight.ndim > 1), weight in hidden].append(weight)
+    own = {"eps": rules.adam_epsilon} if schedule.optimiser == "adamw" else {}
+    listed = [
+        {"params": weights, "share": share, "weight_decay": decay, "is_hidden": is_hidden, **own}
+        for (share, decay, is_hidden), weights in groups.items()
     ]
-    return _OPTIMISERS[name](groups, lr=learning_rate, weight_decay=weight_decay)
+    return _OPTIMISERS[schedule.optimiser](listed, lr=schedule.learning_rate, weight_decay=0)

@@ -15,7 +15,7 @@ from ensembling.errors import InputError, some_of
 from ensembling.saved_blend import load_blend
 from ensembling.submission import write_csv
 from ensembling.table import Scores
-from trainables.data import decoding, metadata
+from trainables.data import decoding, metadata, pairing
 from trainables.data.arrays import file_of, is_array, open_array
 from trainables.data.listing import Listing, list_array, list_folder, list_table
 from trainables.families import family_named
@@ -57,18 +57,33 @@ class SavedModel:
         return self._scores(self._list(inputs, files))
 
     def _scores(self, listing: Listing) -> Scores:
-        if self.layout.columns and len(listing.frame.columns) == 1:
-            names = some_of([column.name for column in self.layout.columns])
+        layout, n_rows = self.layout, len(listing.items)
+        listing, groups, pairs = (
+            listing.with_name_parts(layout.name_pattern),
+            np.arange(n_rows),
+            None,
+        )
+        needed = [column.name for column in layout.columns]
+        needed += [layout.pairs.group, layout.pairs.side] if layout.pairs else []
+        if needed and len(listing.frame.columns) == 1:
+            names = some_of(needed)
             raise InputError(f"This model also takes {names}, so give it a table that has them.")
-        columns = metadata.encode(listing.frame, self.layout.columns, listing.path)
-        rows = decoding.decode(listing.items, self.layout)
-        step = max(1, min(8192, _VALUES_A_CHUNK // math.prod(self.layout.shape)))
+        columns = metadata.of_listing(listing, layout.columns, layout.original_size)
+        if layout.pairs:
+            pairs = pairing.encode(listing.frame, layout.pairs, listing.path)
+            groups = pairs[:, 0]
+        order = np.argsort(groups, kind="stable")
+        rows = decoding.decode([listing.items[at] for at in order], layout)
+        step = max(1, min(8192, _VALUES_A_CHUNK // math.prod(layout.shape)))
+        # A chunk starts where a group does, so that partners meet.
+        starts = np.unique(np.searchsorted(groups[order], groups[order][::step]))
         blended: list[Scores] = []
-        while chunk := list(islice(rows, step)):
-            raw, their_columns = np.stack(chunk), columns[len(blended) * step :][:step]
+        for chunk in np.split(order, starts[1:]):
+            raw = np.stack(list(islice(rows, len(chunk))))
+            given = raw, columns[chunk], None if pairs is None else pairs[chunk]
             self._context.memo.clear()
-            blended.append(self.blend.predict([each(raw, their_columns) for each in self._members]))
-        return np.concatenate(blended)
+            blended.append(self.blend.predict([member(*given) for member in self._members]))
+        return np.concatenate(blended)[np.argsort(order)]
 
     def _list(self, inputs: Inputs, files: Location | None) -> Listing:
         folder = None if files is None else Path(files).absolute()
@@ -81,9 +96,7 @@ class SavedModel:
             raise InputError(f"There is no {some_of(absent)}.")
         if len(paths) == 1 and paths[0].is_dir():
             listing = list_folder(paths[0], self.blend.id_column)
-            if self.layout.ids_are_stems:
-                listing.frame[listing.id_column] = [Path(name).stem for name in listing.ids]
-            return listing
+            return listing.with_stems_as_ids() if self.layout.ids_are_stems else listing
         if len(paths) == 1 and self._holds_many_rows(paths[0]):
             return list_array(paths[0], self.blend.id_column, None, "")
         if len(paths) == 1 and paths[0].suffix.lower() in (".csv", ".tsv", ".txt"):

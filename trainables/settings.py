@@ -22,6 +22,32 @@ def only_for(kind: str) -> dict[str, Any]:
     return {"input": kind}
 
 
+class Limits(Settings):
+    """An image's largest random changes, at strength 1."""
+
+    rotate: float = Field(30, ge=0, le=180, description="In degrees, either way.")
+    zoom: float = Field(0.35, ge=0, description="The log of the scale of both axes.")
+    aspect: float = Field(0.2, ge=0, description="The log of one axis's gain and the other's loss.")
+    shear: float = Field(0.25, ge=0, description="Sideways, for each unit of height.")
+    shift: float = Field(0.125, ge=0, description="On each axis, as a part of the side.")
+    contrast: float = Field(0.4, ge=0, description="The log of a gain on every pixel.")
+    brightness: float = Field(0.4, ge=0, description="An offset, in the units of `pixels`.")
+    stretch: float = Field(0, ge=0, description="The log of each axis's scale, drawn separately.")
+    trim: float = Field(
+        0,
+        ge=0,
+        description="Pixels of the original cut from one edge on each axis, up to a tenth of it.",
+        json_schema_extra=only_when(**{"augment.on_original": True}),
+    )
+    colour: float = Field(
+        0,
+        ge=0,
+        description="The spread of normal offsets along the principal components of the training "
+        "rows' colours, in their standard deviations (Krizhevsky et al. 2012).",
+    )
+    noise: float = Field(0, ge=0, description="Normal noise's spread, in the units of `pixels`.")
+
+
 class Augment(Settings):
     strength: float = Field(
         0.2, ge=0, le=1, description="Scales every random warp, shift, mask, noise and colour."
@@ -30,6 +56,43 @@ class Augment(Settings):
         "none",
         description="What leaves an image's label unchanged: a left-right mirror, both flips, "
         "flips and quarter turns, or flips and any angle.",
+        json_schema_extra=only_for("image"),
+    )
+    limits: Limits = Field(Limits(), json_schema_extra=only_for("image"))
+    interpolation: Literal["bicubic", "bilinear", "nearest"] = Field(
+        "bicubic",
+        description="Of the warp. `bilinear` is also that of the resize to `size`.",
+        json_schema_extra=only_for("image"),
+    )
+    fill: Literal["edge", "reflect", "black", "white"] = Field(
+        "edge",
+        description="What a warp finds outside the image.",
+        json_schema_extra=only_for("image"),
+    )
+    crop: float = Field(
+        1,
+        ge=0.25,
+        le=1,
+        description="The part of the side that the network sees. The plain view is the centre.",
+        json_schema_extra=only_for("image"),
+    )
+    oversample: float = Field(
+        1,
+        ge=1,
+        le=4,
+        description="Warp from a copy this many times as fine as the network's input.",
+        json_schema_extra=only_for("image"),
+    )
+    on_original: bool = Field(
+        False,
+        description="Turn an image in its own proportions, before it is stretched to a square. "
+        "Needs `data.original_size`.",
+        json_schema_extra=only_for("image"),
+    )
+    test_views: Literal["symmetries", "halton"] = Field(
+        "symmetries",
+        description="The symmetries and then mild warps, or points of a Halton sequence over "
+        "the whole of training's ranges. All rows get the same views.",
         json_schema_extra=only_for("image"),
     )
     negate: bool = Field(
@@ -151,5 +214,11 @@ class InputSettings(Settings):
     """How rows reach a network."""
 
     tta: int = Field(4, ge=1, le=256, description="Views averaged for each prediction.")
+    pixels: Literal["standardise", "unit", "mean_image"] = Field(
+        "standardise",
+        description="Give each channel mean 0 and spread 1 over the fold's training rows, scale "
+        "from 0 to 1, or scale so and subtract their mean image.",
+        json_schema_extra=only_for("image"),
+    )
     augment: Augment = Augment()
     signal: Signal = Field(Signal(), json_schema_extra=only_for("signal"))

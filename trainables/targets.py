@@ -47,6 +47,10 @@ class Classes(Target):
         """The classes that scores stand for, and which rows are sure of theirs."""
         raise NotImplementedError
 
+    def smoothed(self, wanted: Tensor, share: float) -> Tensor:
+        """Moved by `share` towards the scores that know nothing."""
+        return wanted.lerp(self.scores(torch.zeros_like(wanted)), share)
+
     def ranked(self, outputs: Tensor) -> Tensor:
         """What orders the rows as each column of their scores does."""
         return outputs

@@ -1,5 +1,6 @@
 """The processes that train one model together. Alone, every call here does nothing."""
 
+import os
 from typing import Any, TypeVar
 
 import torch
@@ -24,6 +25,12 @@ def device() -> torch.device:
     if torch.cuda.is_available():
         return torch.device("cuda", torch.cuda.current_device())
     return torch.device("cpu")
+
+
+def image_network_device() -> torch.device:
+    """Apple's GPU lacks some of what the transforms use, so it gets only an image network."""
+    is_wanted = os.environ.get("UNSHAKEN_MPS") != "0" and size() == 1
+    return torch.device("mps") if is_wanted and torch.backends.mps.is_available() else device()
 
 
 def agree(value: T) -> T:

@@ -16,7 +16,7 @@ from trainables import memory, team
 from trainables.digests import digest
 from trainables.loop import Examples, Lesson, Phase, Stepper, compiled
 from trainables.model import Batch, Model
-from trainables.training_settings import Precision, Schedule
+from trainables.training_settings import Optimiser, Precision, Schedule
 
 FORWARD_SHARE = 0.33
 """What predicting a row costs, beside training on it."""
@@ -36,7 +36,12 @@ def available_precisions() -> list[Precision]:
 
 
 def seconds_a_row(
-    model: Model, batch_size: int, precision: Precision, compile: bool, timings: Path
+    model: Model,
+    batch_size: int,
+    precision: Precision,
+    compile: bool,
+    timings: Path,
+    optimiser: Optimiser = "adamw",
 ) -> float:
     """Kept in `timings`, so that networks of one shape always resolve to the same settings."""
     gpu = team.device().type == "cuda"
@@ -45,24 +50,28 @@ def seconds_a_row(
     )
     layers = [(type(each).__name__, str(getattr(each, "stride", ""))) for each in model.modules()]
     sizes = [tuple(weight.shape) for weight in model.network.parameters()]
-    inputs = model.front.shape, batch_size
+    inputs = model.front.shape, batch_size, optimiser
     file = timings / digest(
         layers, sizes, inputs, precision, compile, hardware, team.size(), vars(memory.limits)
     )
     if team.leads() and not file.exists():
         share = max(2, batch_size // team.size())
-        seconds = _time_a_step(copy.deepcopy(model), share, precision, compile)
+        seconds = _time_a_step(copy.deepcopy(model), share, precision, compile, optimiser)
         write_text(file, repr(seconds / batch_size))
     return team.agree(float(file.read_text()) if team.leads() else 0.0)
 
 
-def _time_a_step(model: Model, rows: int, precision: Precision, compile: bool) -> float:
+def _time_a_step(
+    model: Model, rows: int, precision: Precision, compile: bool, optimiser: Optimiser
+) -> float:
     with team.device():
         metadata = torch.zeros(rows, len(model.standardise.mean))
         batch = Batch(torch.randn(rows, *model.front.shape), metadata)
         lesson = Lesson(batch, torch.rand(rows, model.target.outputs), torch.ones(rows))
     examples = Examples(lambda _: batch, np.arange(rows), lesson.wanted, lesson.weights, rows)
-    phase = Phase(examples, model.target.loss, 1, rows, Schedule(), weight_decay=0)
+    phase = Phase(
+        examples, model.target.loss, 1, rows, Schedule(optimiser=optimiser), weight_decay=0
+    )
     step = Stepper(model.train(), compiled(model) if compile else model, phase, precision)
     try:
         return median_seconds(lambda: step(lesson, learning_rate=1e-6).item())

@@ -17,7 +17,7 @@ from matplotlib.ticker import MaxNLocator
 from ensembling.diagnostics import SizeCurve
 from ensembling.leaderboard import Leaderboard
 from ensembling.report.tables import Setting
-from ensembling.table import Member
+from ensembling.table import PHASE_STARTS, Member
 
 BLUE, GREY, ORANGE = "#2563eb", "#94a3b8", "#ea580c"
 _PALETTE = (BLUE, ORANGE, "#16a34a", "#9333ea", "#0891b2")
@@ -103,12 +103,16 @@ def setting_against_score(setting: Setting, metric: str) -> Markup:
 
 
 def training_curves(members: Sequence[Member]) -> list[Markup]:
-    """A chart for each kind of curve, with a colour for each member and a line for each fold."""
+    """A chart for each kind of curve, with a colour for each member and a line for each fold.
+
+    Dotted lines part the phases.
+    """
     members = [member for member in members if member.curves][: len(_PALETTE)]
     kinds: dict[str, list[tuple[int, list[float]]]] = defaultdict(list)
     for at, member in enumerate(members):
         for name, values in member.curves.items():
             kinds[name.rpartition("/")[2]].append((at, values))
+    bounds = sorted({(at, one) for at, starts in kinds.pop(PHASE_STARTS, []) for one in starts})
     charts = []
     for kind, curves in list(kinds.items())[:4]:
         figure, axes = _figure(4.5, 3)
@@ -118,6 +122,9 @@ def training_curves(members: Sequence[Member]) -> list[Markup]:
             epochs = np.arange(1, len(values) + 1)
             (lines[at],) = axes.plot(epochs, values, color=_PALETTE[at], lw=1, alpha=0.7)
             lines[at].set(**style)
+        for at, start in bounds:
+            if at in lines and kind in ("train_loss", "valid_loss"):
+                axes.axvline(start + 0.5, color=_PALETTE[at], lw=0.6, ls=":")
         names = [_short(members[at].name) for at in lines]
         axes.legend(list(lines.values()), names, loc="best", fontsize=8)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))

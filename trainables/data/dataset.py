@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 
 from ensembling.table import Task, Truth
 from trainables.data.layout import Layout
+from trainables.data.pairing import Pairing
 from trainables.data.problem_files import read_problem, read_truth, write_truth
 
 INPUTS = "inputs.npy"
+_PAIRING = "pairing.npy"
 ALL_ROWS = -1
 """The number of the fold that holds nothing back, for refitting."""
 NO_FOLD = -2
@@ -41,6 +43,9 @@ class Fold:
     watched_rows: Rows
     watched_labels: NDArray[Any]
     """A few of the `oof` rows, for drawing the validation curve and nothing else."""
+    train_groups: NDArray[np.int64] | None = None
+    pairing: Pairing | None = None
+    """Of every row in `inputs`."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,7 @@ class Dataset:
         self.inputs: NDArray[Any] = np.load(folder / INPUTS, mmap_mode="r")
         self.metadata: NDArray[np.float32] = np.load(folder / "metadata.npy")
         self.rows: dict[str, Rows] = dict(np.load(folder / "rows.npz"))
+        self.pairing = np.load(folder / _PAIRING) if self.layout.pairs else None
         self._labelled = {"train": self.problem.train}
         if len(self.rows["extra"]):
             self._labelled["extra"] = read_truth(folder, "extra", self.problem.task)
@@ -86,11 +92,12 @@ class Dataset:
         train, own = self.problem.train, self.rows["train"]
         # Extra rows without weights of their own count as much as the mean training row.
         usual = 1.0 if train.weights is None else train.weights[train.folds != number].mean()
-        rows, labels, weights = [], [], []
+        rows, labels, weights, groups = [], [], [], []
         for part, truth in self._labelled.items():
             kept = np.asarray(truth.folds != number)
             rows.append(self.rows[part][kept])
             labels.append(truth.labels[kept])
+            groups.append(-1 - rows[-1] if truth.groups is None else truth.groups[kept])
             weights.append(
                 np.full(kept.sum(), usual) if truth.weights is None else truth.weights[kept]
             )
@@ -110,6 +117,8 @@ class Dataset:
             to_predict={part: some for part, some in wanted.items() if len(some)},
             watched_rows=own[watched],
             watched_labels=train.labels[watched],
+            train_groups=None if train.groups is None else np.concatenate(groups),
+            pairing=self.pairing,
         )
 
 
@@ -118,12 +127,19 @@ def read_layout(folder: Path) -> Layout:
 
 
 def write_index(
-    folder: Path, layout: Layout, rows: dict[str, Any], metadata: NDArray[Any], extra: Truth | None
+    folder: Path,
+    layout: Layout,
+    rows: dict[str, Any],
+    metadata: NDArray[Any],
+    extra: Truth | None,
+    pairing: Pairing | None,
 ) -> None:
     """`rows` has the positions of the `train`, `extra`, `test` and `holdout` rows."""
     (folder / "layout.json").write_text(layout.model_dump_json(indent=1), encoding="utf-8")
     np.savez(folder / "rows.npz", **rows)
     np.save(folder / "metadata.npy", metadata)
+    if pairing is not None:
+        np.save(folder / _PAIRING, pairing)
     if extra:
         write_truth(folder, "extra", extra)
 

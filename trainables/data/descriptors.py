@@ -35,6 +35,7 @@ def describe_features(metadata: NDArray[np.float32], layout: Layout) -> pd.DataF
             names += [f"the feature {column.name}", f"how often {column.name} is missing"]
         else:
             names += [f"how often {column.name} is {one!r}" for one in column.categories]
+    names += ["the original width", "the original height"] * layout.original_size
     commonest = np.argsort(-np.count_nonzero(metadata, axis=0), kind="stable")[:_MOST_FEATURES]
     return pd.DataFrame(metadata, columns=names).iloc[:, commonest]
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageFilter, ImageOps
 
 from trainables.data.arrays import ArrayRow, Item
 from trainables.data.layout import Layout, TooNarrowError
@@ -47,6 +47,7 @@ def layout(samples: Sequence[Facts], spec: "DataSpec") -> Layout:
         kind="image",
         shape=(channels, side, side),
         fit=spec.fit,
+        crop=spec.crop,
         array_white=white,
         deep_white=max(facts.deep_white for facts in samples),
     )
@@ -61,6 +62,8 @@ def decode(item: Item, layout: Layout, lossless: bool) -> NDArray[Any]:
     if channels == 1 and lossless and _has_colour(image):
         raise TooNarrowError(layout.model_copy(update={"shape": (3, side, side)}))
     image = image.convert("L" if channels == 1 else "RGB")
+    if layout.crop == "eye":
+        image = image.crop(eye_box(image))
     if layout.fit == "stretch":
         width = height = side
     else:
@@ -68,6 +71,33 @@ def decode(item: Item, layout: Layout, lossless: bool) -> NDArray[Any]:
     resized = image.resize((width, height), Image.Resampling.BICUBIC)
     pixels = np.asarray(resized).reshape(height, width, channels).transpose(2, 0, 1)
     return pixels if width == height else _pad_square(pixels, side)
+
+
+def original_size(item: Item) -> tuple[float, float]:
+    """From the header alone. A bad file has none, and is left for decoding to name."""
+    try:
+        with _open(item, white=255) as opened:
+            width, height = opened.size
+            is_turned = opened.getexif().get(ExifTags.Base.Orientation, 1) > 4
+    except Exception:  # Decoders raise almost anything on a damaged file.
+        return math.nan, math.nan
+    return (height, width) if is_turned else (width, height)
+
+
+def eye_box(image: Image.Image) -> tuple[int, int, int, int]:
+    """Team o_O's rule: what is brighter than the margins, or else the central square."""
+    width, height = image.size
+    if width > 1.2 * height:
+        blurred, margin = np.atleast_3d(image.filter(ImageFilter.BLUR)), max(1, width // 32)
+        ground = np.maximum(
+            *(blurred[:, at].max(axis=(0, 1)) for at in (np.s_[:margin], np.s_[-margin:]))
+        )
+        box = Image.fromarray((blurred > ground.astype(np.int16) + 10).any(axis=2)).getbbox()
+        if box and min(box[2] - box[0], box[3] - box[1]) >= 0.8 * height:
+            return box
+    side = min(width, height)
+    left, top = (width - side) // 2, (height - side) // 2
+    return left, top, left + side, top + side
 
 
 def _open(item: Item, white: float) -> Image.Image:

@@ -23,6 +23,16 @@ class Column(BaseModel):
         return 2 if self.categories is None else len(self.categories)
 
 
+class PairColumns(BaseModel):
+    """Those that say which rows belong together."""
+
+    model_config = ConfigDict(frozen=True)
+
+    group: str
+    side: str
+    sides: tuple[str, ...]
+
+
 class Layout(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -30,6 +40,7 @@ class Layout(BaseModel):
     shape: tuple[int, ...]
     """(channels, side, side) of uint8, or (channels, samples) of float32."""
     fit: Literal["pad", "stretch"] = "stretch"
+    crop: Literal["none", "eye"] = "none"
     array_white: float = 255
     """The value of white, where images come as an array."""
     deep_white: int = 255
@@ -41,6 +52,10 @@ class Layout(BaseModel):
     ids_are_stems: bool = False
     """Whether the table named its files without their extension."""
     columns: tuple[Column, ...] = ()
+    original_size: bool = False
+    """Whether the metadata ends with the logs of an image's own width and height."""
+    name_pattern: str | None = None
+    pairs: PairColumns | None = None
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -48,7 +63,7 @@ class Layout(BaseModel):
 
     @property
     def metadata_width(self) -> int:
-        return sum(column.width for column in self.columns)
+        return sum(column.width for column in self.columns) + 2 * self.original_size
 
 
 class TooNarrowError(Exception):

@@ -1,7 +1,8 @@
 """A table, a folder or an array as a listing: a row of text and an item for each sample."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,21 @@ class Listing:
     def take(self, rows: Sequence[int]) -> "Listing":
         items = [self.items[row] for row in rows]
         return Listing(self.path, self.frame.iloc[list(rows)], self.id_column, items)
+
+    def with_name_parts(self, pattern: str | None) -> "Listing":
+        """With a column for each named group of `pattern`, found in the file's name."""
+        if pattern is None:
+            return self
+        names = [item.name if isinstance(item, Path) else str(item) for item in self.items]
+        found = [re.search(pattern, name) for name in names]
+        if odd := [name for name, match in zip(names, found, strict=True) if not match]:
+            raise InputError(f"data.name_pattern, {pattern}, is not found in {some_of(odd)}.")
+        parts = pd.DataFrame([match.groupdict("") for match in found if match], self.frame.index)
+        return replace(self, frame=self.frame.assign(**dict(parts.items())))
+
+    def with_stems_as_ids(self) -> "Listing":
+        stems = {self.id_column: [Path(name).stem for name in self.ids]}
+        return replace(self, frame=self.frame.assign(**stems))
 
 
 def list_table(

@@ -8,7 +8,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ensembling.csv_tables import find_column, numbers
+from trainables.data import images
 from trainables.data.layout import Column
+from trainables.data.listing import Listing
 
 _MOST_CATEGORIES = 100
 _MISSING = ("", "na", "n/a", "nan", "null")
@@ -42,6 +44,14 @@ def encode(frame: pd.DataFrame, columns: Sequence[Column], path: Path | str) -> 
             positions = pd.Index(column.categories).get_indexer(pd.Index(frame[name]))
             parts.append(positions[:, None] == np.arange(column.width))
     return np.hstack(parts, dtype=np.float32)
+
+
+def of_listing(listing: Listing, columns: Sequence[Column], with_size: bool) -> NDArray[np.float32]:
+    encoded = encode(listing.frame, columns, listing.path)
+    if not with_size:
+        return encoded
+    sizes = np.log([images.original_size(item) for item in listing.items])
+    return np.hstack([encoded, sizes], dtype=np.float32)
 
 
 def _is_given(cells: "pd.Series[str]") -> NDArray[np.bool_]:

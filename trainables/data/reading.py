@@ -14,10 +14,10 @@ from ensembling.csv_tables import find_column, match_name, numbers, place, read_
 from ensembling.errors import InputError, some_of, suggest
 from ensembling.labels import encode_as, encode_labels, filled_cells
 from ensembling.table import Ids, Problem, Task, Truth
-from trainables.data import metadata
+from trainables.data import metadata, pairing
 from trainables.data.arrays import Item, file_of, is_array
 from trainables.data.folds import Codes
-from trainables.data.layout import Column
+from trainables.data.layout import Column, PairColumns
 from trainables.data.listing import (
     Listing,
     list_array,
@@ -40,6 +40,8 @@ class Reading:
     """Of the train rows, then the extra rows, then the test rows."""
     columns: tuple[Column, ...]
     metadata: NDArray[np.float32]
+    pairs: PairColumns | None
+    pairing: pairing.Pairing | None
 
 
 def read_data(spec: DataSpec, root: Path, metric: str) -> Reading:
@@ -54,11 +56,16 @@ class _Reader:
         self.label_names = [spec.label] if isinstance(spec.label, str) else spec.label
         self.test_path = self.path("test", "test.csv", "test")
         self.extra_path = self.path("extra")
+        self.folders: list[str] = []
+        """The training classes, where they are numbered."""
 
     def read(self, metric: str) -> Reading:
         spec = self.spec
         train_path = self.path("train", "train.csv", "train") or self.root
         train = self.labelled(train_path, spec.train_files, self.path("labels"))
+        self.ids_are_stems = (
+            isinstance(first := train.items[0], Path) and train.ids[0] == first.stem
+        )
         kind = "multilabel" if spec.label_separator else spec.task
         task, labels = encode_labels(*self.labels(train.frame, train.path), metric, kind)
         task = replace(task, separator=spec.label_separator or task.separator)
@@ -80,7 +87,25 @@ class _Reader:
             self.extra_truth(task, extra, extra_groups) if extra else None,
             [item for listing in listings for item in listing.items],
             columns,
-            np.vstack([metadata.encode(each.frame, columns, each.path) for each in listings]),
+            np.vstack(
+                [metadata.of_listing(each, columns, spec.original_size) for each in listings]
+            ),
+            *self.pairs(listings),
+        )
+
+    def pairs(self, listings: list[Listing]) -> tuple[PairColumns | None, pairing.Pairing | None]:
+        if (side := self.spec.side) is None:
+            return None, None
+        train = listings[0]
+        if (group := self.optional(train, "group")) is None:
+            raise InputError("data.side tells the rows of a group apart, so it needs data.group.")
+        if match_name(self.label_names, side):
+            raise InputError(f"data.side is the label {side!r}, which gives it away.")
+        columns = pairing.describe(train.frame, str(group.name), side, train.path)
+        firsts = np.cumsum([0, *(len(each.items) for each in listings[:-1])])
+        tables = zip(listings, firsts, strict=True)
+        return columns, np.vstack(
+            [pairing.encode(one.frame, columns, one.path, at) for one, at in tables]
         )
 
     def path(self, key: str, *usual: str) -> Path | None:
@@ -95,10 +120,19 @@ class _Reader:
         return path
 
     def labelled(self, path: Path, files: Path, labels: Path | None = None) -> Listing:
+        return self.listed(path, files, labels).with_name_parts(self.spec.name_pattern)
+
+    def listed(self, path: Path, files: Path, labels: Path | None) -> Listing:
         spec, label = self.spec, self.label_names[0]
         if path.is_dir():
             others = [other for other in (self.test_path, self.extra_path) if other]
-            return list_class_folders(path, spec.file, label, skip=others)
+            listing = list_class_folders(path, spec.file, label, skip=others)
+            if spec.number_classes:
+                names = listing.frame[label]
+                self.folders = self.folders or sorted(names.unique())
+                numbers = {name: str(at) for at, name in enumerate(self.folders)}
+                listing.frame[label] = [numbers.get(name, name) for name in names]
+            return listing
         if not is_array(path):
             return list_table(read_table(path), path, self.root / files, spec.file, spec.id)
         if labels is None:
@@ -175,6 +209,8 @@ class _Reader:
             test = list_table(sample, sample_path, path, sample.columns[0], None)
         else:
             test = list_folder(path, problem.id_column)
+            test = test.with_stems_as_ids() if spec.name_pattern and self.ids_are_stems else test
+        test = test.with_name_parts(spec.name_pattern)
         if sample_path and sample is not None:
             id_column = match_name(sample.columns, test.id_column) or sample.columns[0]
             wanted = unique_ids(sample, id_column, sample_path)

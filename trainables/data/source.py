@@ -15,6 +15,7 @@ from ensembling.table import Problem, Truth
 from trainables.data import decoding
 from trainables.data.arrays import ArrayRow, Item, file_of
 from trainables.data.layout import Layout
+from trainables.data.pairing import Pairing
 from trainables.data.reading import read_data
 from trainables.data.spec import DataSpec
 from trainables.digests import digest
@@ -35,6 +36,7 @@ class Source:
     layout: Callable[[], Layout]
     rows: Callable[[Layout], Iterator[NDArray[Any]]]
     """In the same order."""
+    pairing: Pairing | None = None
 
     def __len__(self) -> int:
         return len(self.metadata)
@@ -50,6 +52,11 @@ def open_source(spec: DataSpec, metric: str) -> Source:
     file_column = None if isinstance(items[0], ArrayRow) else spec.file
     is_stem = reading.problem.train.ids[0] == _file(items[0]).stem
     table = {"file_column": file_column, "ids_are_stems": is_stem, "columns": reading.columns}
+    table |= spec.model_dump(include={"original_size", "name_pattern"}) | {"pairs": reading.pairs}
+    if (spec.original_size or spec.crop != "none") and (
+        spec.kind or decoding.kind_of(items[0])
+    ) != "image":
+        raise InputError("data.original_size and data.crop are for images, and these are signals.")
     return Source(
         reading.problem,
         reading.extra,
@@ -57,6 +64,7 @@ def open_source(spec: DataSpec, metric: str) -> Source:
         digest([_stamp(file) for file in dict.fromkeys(map(_file, items))]),
         lambda: decoding.layout_of(items, spec).model_copy(update=table),
         lambda layout: decoding.decode(items, layout, lossless=True),
+        reading.pairing,
     )
 
 

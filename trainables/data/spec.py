@@ -1,5 +1,6 @@
 """The `data` section of a spec."""
 
+import re
 from pathlib import Path
 from typing import Literal
 
@@ -55,14 +56,30 @@ class DataSpec(Settings):
     label_separator: str | None = Field(
         None, min_length=1, description="Where one column lists a row's labels: what parts them."
     )
+    number_classes: bool = Field(
+        False, description="Name class folders by their place in alphabetical order, from 0."
+    )
+    name_pattern: str | None = Field(
+        None,
+        description="A regular expression to find in each file's name. "
+        "Its named groups become columns, as in `(?P<patient>\\d+)_(?P<eye>left|right)`.",
+    )
     group: str | None = Field(
         None, description="Rows that must share a fold. By default a column named `group`."
+    )
+    side: str | None = Field(
+        None,
+        description="The column that tells a group's partners apart, such as the left and the "
+        "right eye. The test rows need it too, and the group.",
     )
     fold: str | None = Field(
         None, description="Folds of your own. By default a column named `fold`."
     )
     weight: str | None = Field(None, description="The column that weighs rows in loss and score.")
     features: list[str] = Field([], description="Columns that the models take as further inputs.")
+    original_size: bool = Field(
+        False, description="Give the models each image's own width and height as further inputs."
+    )
     kind: Kind | None = Field(None, description="What an array's rows are, if guessed wrongly.")
     task: TaskKind | None = Field(None, description="By default, from the labels and the metric.")
     size: int | None = Field(
@@ -73,6 +90,9 @@ class DataSpec(Settings):
         "By default the median image's longer side, at most 256.",
     )
     fit: Literal["pad", "stretch"] = Field("stretch", description="How an image is made square.")
+    crop: Literal["none", "eye"] = Field(
+        "none", description="`eye` first cuts a photograph to the bright disc on its dark ground."
+    )
     sample_rate: float | None = Field(
         None,
         gt=0,
@@ -88,6 +108,16 @@ class DataSpec(Settings):
     simulate: Simulation | None = Field(
         None, description="Simulated gravitational-wave data, used when there is no root."
     )
+
+    @field_validator("name_pattern")
+    @classmethod
+    def _names_columns(cls, pattern: str | None) -> str | None:
+        try:
+            if pattern is not None and not re.compile(pattern).groupindex:
+                raise ValueError("it has no named group, such as (?P<patient>\\d+)")
+        except re.error as error:
+            raise ValueError(f"it is not a regular expression: {error}") from None
+        return pattern
 
     @field_validator("*", mode="before")
     @classmethod

@@ -6,6 +6,7 @@ from ensembling.errors import look_up
 from ensembling.user_code import Code
 from trainables.families.base import Family
 from trainables.families.branch_cnn import BranchCnn
+from trainables.families.classic_cnn import ClassicCnn
 from trainables.families.frozen import Frozen
 from trainables.families.joint import Joint
 from trainables.families.own import own_family
@@ -13,7 +14,15 @@ from trainables.families.plain_cnn import PlainCnn
 from trainables.families.timm_backbone import Timm
 from trainables.families.wave_cnn import WaveCnn
 
-_ALL: tuple[Family[Any], ...] = (BranchCnn(), Frozen(), Joint(), PlainCnn(), Timm(), WaveCnn())
+_ALL: tuple[Family[Any], ...] = (
+    BranchCnn(),
+    ClassicCnn(),
+    Frozen(),
+    Joint(),
+    PlainCnn(),
+    Timm(),
+    WaveCnn(),
+)
 FAMILIES = {family.name: family for family in _ALL}
 
 

@@ -13,6 +13,7 @@ from ensembling.user_code import Code
 from trainables.checkpoint import Checkpoint
 from trainables.data.dataset import Fold, Sizes
 from trainables.data.layout import Layout
+from trainables.data.pairing import Pairing
 from trainables.messages import Allowance as Allowance
 from trainables.settings import Settings
 from trainables.units import Fitted, Unit
@@ -48,8 +49,8 @@ class Cost:
     stored_bytes: int
 
 
-Predictor = Callable[[NDArray[Any], NDArray[Any]], Scores]
-"""From decoded rows and their metadata."""
+Predictor = Callable[[NDArray[Any], NDArray[Any], Pairing | None], Scores]
+"""From decoded rows, their metadata, and their pairing. No group is parted between calls."""
 
 
 class Stage(ABC):
@@ -79,6 +80,10 @@ class Family(ABC, Generic[S]):
 
     def check(self, settings: S, context: Context, has_test_rows: bool) -> None:
         """Raises an `InputError` if these settings cannot work on this data."""
+
+    def excess(self, settings: S, context: Context) -> str | None:
+        """What is over a limit that the settings set, if anything. Such a point is never tried."""
+        return None
 
     def fetch(self, settings: S, context: Context, spec_folder: Path) -> None:
         """Brings what workers will need into `context.pretrained`. Only the driver calls it."""

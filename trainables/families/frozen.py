@@ -3,7 +3,6 @@
 The features learn nothing from the labels, so they are computed once for all folds and all heads.
 """
 
-import time
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -20,10 +19,14 @@ from torch import Tensor, nn
 from ensembling.table import Scores, Task
 from trainables import team
 from trainables.data.dataset import Fold, Sizes
+from trainables.data.layout import Layout
+from trainables.data.pairing import Pairing, Partners
 from trainables.families.backbones import Backbone
 from trainables.families.base import Allowance, Context, Cost, Family, Past, Predictor, Stage
+from trainables.families.features import all_features
 from trainables.families.image_network import Sized
 from trainables.families.inputs import picture_size, pictures
+from trainables.families.pairs import pair_columns
 from trainables.loop import DivergedError
 from trainables.model import Model, Standardise, saved_weights, through_front
 from trainables.targets import Target, target_for
@@ -42,6 +45,9 @@ class FrozenSettings(Backbone, Sized):
     l2: float = Field(
         100, gt=0, description="The head's penalty on its squared weights, against the summed loss."
     )
+    partner: bool = Field(
+        False, description="Give the head the features of a row's partner too. Needs `data.side`."
+    )
 
 
 class Frozen(Family[FrozenSettings]):
@@ -52,6 +58,8 @@ class Frozen(Family[FrozenSettings]):
 
     def check(self, settings: FrozenSettings, context: Context, has_test_rows: bool) -> None:
         pictures(settings, context.layout, self.size(settings, context))
+        if settings.partner:
+            pair_columns(context.layout)
 
     def fetch(self, settings: FrozenSettings, context: Context, spec_folder: Path) -> None:
         settings.fetch(context.pretrained, spec_folder)
@@ -70,7 +78,8 @@ class Frozen(Family[FrozenSettings]):
         return settings.model_copy(update={"size": self.size(settings, context)})
 
     def stages(self, settings: FrozenSettings, context: Context) -> Sequence[Stage]:
-        return [Features(settings, context, self.size(settings, context)), FitHead(settings.l2)]
+        features = Features(settings, context, self.size(settings, context))
+        return [features, FitHead(settings.l2, settings.partner)]
 
     def cost(self, settings: FrozenSettings, context: Context, sizes: Sizes, timings: Path) -> Cost:
         stage = Features(settings, context, self.size(settings, context))
@@ -100,13 +109,14 @@ class Frozen(Family[FrozenSettings]):
         for file, extractor in extractors.items():
             extractor.load_state_dict(safetensors.torch.load_file(file))
 
-        def predict(raw: NDArray[Any], metadata: NDArray[Any]) -> Scores:
+        def predict(raw: NDArray[Any], metadata: NDArray[Any], pairing: Pairing | None) -> Scores:
             scores = []
             for file, extractor in extractors.items():
                 # Members that differ only in their heads have one extractor between them.
                 if file not in context.memo:
-                    context.memo[file] = np.hstack([extractor.predict_raw(raw, metadata), metadata])
-                scores += [head.scores(context.memo[file]) for head in heads[file]]
+                    context.memo[file] = extractor.predict_raw(raw, metadata)
+                given = context.memo[file], metadata, pairing, context.layout, settings.partner
+                scores += [head.scores(_head_inputs(*given)) for head in heads[file]]
             return np.asarray(np.mean(scores, axis=0))
 
         return predict
@@ -120,7 +130,7 @@ class Features(Stage):
         self.cost = 30.0
 
     def identity(self) -> object:
-        return self.settings.model_dump(mode="json", exclude={"l2"})
+        return self.settings.model_dump(mode="json", exclude={"l2", "partner"})
 
     def extractor(self) -> Model:
         inputs = pictures(self.settings, self.context.layout, self.size)
@@ -130,27 +140,27 @@ class Features(Stage):
         model = Model(
             inputs.front, inputs.augmentation, inputs.before(network), Target(0), self.settings.tta
         )
-        return model.to(team.device())
+        return model.placed(self.context.layout.kind)
 
     def fit(self, fold: Fold, past: Past) -> Generator[float, None, Fitted]:
         model = self.extractor()
         if model.front.learns:
             model.front.cpu().fit(fold)
             model.front.to(team.device())
-        n_rows, start = len(fold.inputs), time.perf_counter()
         fetch = partial(through_front, model.front, fold.inputs, fold.metadata)
-        features = torch.empty(n_rows, model.outputs(fetch(np.arange(1))).shape[1])
-        done = 0
-        if saved := past.checkpoint.resume(lambda: {"features": features[:done].clone()}):
-            done = len(saved["features"])
-            features[:done] = saved["features"]
-        n_timed = max(1, n_rows - done)
-        for some in model.predict(fetch, np.arange(done, n_rows)):
-            features[done : done + len(some)] = torch.from_numpy(some)
-            done += len(some)
-            yield done / n_rows
-        speed = (time.perf_counter() - start) * team.size() / n_timed
-        return Fitted({"features": features.numpy()}, saved_weights(model), {}, speed)
+        features, speed = yield from all_features(
+            model, fetch, len(fold.inputs), past.checkpoint, model.scores
+        )
+        return Fitted({"features": features}, saved_weights(model), {}, speed)
+
+
+def _head_inputs(
+    features: Scores, metadata: NDArray[Any], pairing: Pairing | None, layout: Layout, partner: bool
+) -> Scores:
+    if partner:
+        assert pairing is not None
+        features = Partners(pairing, pair_columns(layout))(features, np.arange(len(features)))
+    return np.hstack([features, metadata])
 
 
 class Head(nn.Module):
@@ -173,12 +183,14 @@ class FitHead(Stage):
     """A convex problem, which L-BFGS solves in a few dozen passes. A team's members all do so."""
 
     l2: float
+    partner: bool
 
     def identity(self) -> object:
-        return self.l2
+        return self.l2, self.partner
 
     def fit(self, fold: Fold, past: Past) -> Generator[float, None, Fitted]:
-        features = np.hstack([past.earlier[-1].predictions("features"), fold.metadata])
+        features = past.earlier[-1].predictions("features")
+        features = _head_inputs(features, fold.metadata, fold.pairing, fold.layout, self.partner)
         head, device = Head(features.shape[1], fold.task), team.device()
         training = torch.from_numpy(features[fold.train_rows]).to(device)
         wanted = head.target.encode(fold.train_labels).to(device)

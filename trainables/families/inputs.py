@@ -5,6 +5,7 @@ from typing import Literal
 
 from torch import nn
 
+from ensembling.errors import InputError
 from trainables import team
 from trainables.data.layout import Layout
 from trainables.settings import InputSettings
@@ -42,13 +43,24 @@ def raw_signals(settings: InputSettings, layout: Layout) -> Inputs:
 
 def pictures(settings: InputSettings, layout: Layout, size: int) -> Inputs:
     if layout.kind == "image":
-        shape = (layout.shape[0], size, size)
-        return Inputs(ImageFront(layout, size), ImageAugmentation(settings.augment), shape)
+        return _images(settings, layout, size)
     inputs = _signal_pictures(settings, layout, size)
     if not settings.signal.frequency_channel:
         return inputs
     shape = (inputs.shape[0] + 1, size, size)
     return replace(inputs, shape=shape, transform=inputs.before(FrequencyChannel()))
+
+
+def _images(settings: InputSettings, layout: Layout, size: int) -> Inputs:
+    augment = settings.augment
+    is_stretched_whole = layout.fit == "stretch" and layout.crop == "none"
+    if augment.on_original and not (layout.original_size and is_stretched_whole):
+        raise InputError(
+            "augment.on_original needs `original_size: true` under `data`, and images that are "
+            "stretched whole, without `fit: pad` or `crop`."
+        )
+    front = ImageFront(layout, round(size * augment.oversample / augment.crop), settings)
+    return Inputs(front, ImageAugmentation(augment, front, size), (layout.shape[0], size, size))
 
 
 def _signal_pictures(settings: InputSettings, layout: Layout, size: int) -> Inputs:

@@ -132,6 +132,8 @@ class Joint(ImageFamily[JointSettings]):
                 "signal.picture is mel, but both networks must see one augmented waveform. "
                 "Choose spectrogram, cqt or cwt."
             )
+        if settings.pairs.epochs:
+            raise InputError("`pairs` follows a single network. Use it with `wave_cnn` or `timm`.")
         WaveCnn().check(settings.for_wave(), context, has_test_rows)
         Timm().check(settings.for_image(), context, has_test_rows)
 

@@ -1,11 +1,13 @@
 """Settings and layers that the networks written here share."""
 
+import math
 from collections.abc import Callable
 from typing import Literal
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
+from torch.nn import functional
 
 from trainables.settings import Settings, only_when
 
@@ -33,6 +35,54 @@ class ConcatPool(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return torch.cat([features.amax(dim=(2, 3)), features.mean(dim=(2, 3))], dim=1)
+
+
+class RmsPool(nn.AvgPool2d):
+    def forward(self, input: Tensor) -> Tensor:
+        """In float32, since half precision would lose the term that keeps the gradient finite."""
+        return (super().forward(input.float().square()) + 1e-12).sqrt()
+
+
+class Maxout(nn.Module):
+    """The larger of each two adjacent units."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features.unflatten(-1, (-1, 2)).amax(dim=-1)
+
+
+class UntiedBias(nn.Module):
+    """One for each channel and position. They are kept flat, as what is not a kernel is."""
+
+    def __init__(self, channels: int, side: int) -> None:
+        super().__init__()
+        self.channels, self.side = channels, side
+        self.bias = nn.Parameter(torch.zeros(side * side * channels))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + self._as_map(self.bias)
+
+    def take(self, biases: Tensor) -> None:
+        """Those of the same layer at any size, resized."""
+        resized = functional.interpolate(self._as_map(biases), self.side, mode="bilinear")
+        self.bias.data.copy_(resized.permute(0, 2, 3, 1).flatten())
+
+    def _as_map(self, biases: Tensor) -> Tensor:
+        side = math.isqrt(len(biases) // self.channels)
+        return biases.view(1, side, side, self.channels).permute(0, 3, 1, 2)
+
+
+class Pooled(nn.Flatten):
+    """Marks the features that a network offers to later stages."""
+
+
+def count_layers(network: nn.Module) -> int:
+    """As Keras does, where an activation or a bias is a part of the layer before it."""
+    leaves = (one for one in network.modules() if next(one.children(), None) is None)
+    return sum(
+        not isinstance(leaf, nn.Identity | UntiedBias | nn.Sequential)
+        and not type(leaf).__module__.endswith((".activation", ".activations"))
+        for leaf in leaves
+    )
 
 
 class StochasticDepth(nn.Module):

@@ -3,23 +3,32 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import ClassVar, TypeVar
 
 import numpy as np
-import safetensors.torch
 from torch import nn
 
 from ensembling.errors import InputError
+from ensembling.metrics import METRICS
 from ensembling.table import Task
-from trainables import clean_signals, team
+from trainables import clean_signals
 from trainables.data.dataset import Sizes
 from trainables.families.base import Allowance, Context, Cost, Family, Predictor, Stage
 from trainables.families.inputs import Inputs, raw_signals
-from trainables.families.rounds import Pretrain, Rank, Round, n_drawn, wants_teachers
-from trainables.model import Model, saved_weights
+from trainables.families.layers import count_layers
+from trainables.families.pairs import (
+    FitPairs,
+    ViewFeatures,
+    has_one_class_a_row,
+    load_pairs,
+    pair_columns,
+)
+from trainables.families.rounds import Earlier, Pretrain, Rank, Round, n_drawn, wants_teachers
+from trainables.model import Model, read_weights, saved_weights
+from trainables.sampling import expected_growth
 from trainables.targets import Classes, target_for
 from trainables.timing import FORWARD_SHARE, available_precisions, seconds_a_row
 from trainables.training_settings import BLACK_HOLES, NetworkSettings, Precision
@@ -64,7 +73,7 @@ class NetworkFamily(Family[N]):
         network = inputs.before(self.network(settings, context, inputs.shape))
         target, width = target_for(context.task), context.layout.metadata_width
         model = Model(inputs.front, inputs.augmentation, network, target, settings.tta, width)
-        return model.to(team.device())
+        return model.placed(context.layout.kind)
 
     def check(self, settings: N, context: Context, has_test_rows: bool) -> None:
         if settings.pseudo_label.rounds and not has_test_rows:
@@ -72,10 +81,29 @@ class NetworkFamily(Family[N]):
                 "pseudo_label.rounds needs test rows to label, and the data has none. "
                 "Set it to 0, or name them in data.test."
             )
-        _check_task(settings, context.task)
+        _check_phases(settings)
+        for phase in (*settings.earlier_phases().values(), settings):
+            _check_task(phase, context.task)
+            _check_sampling(phase, context.task)
+        if settings.pairs.epochs:
+            pair_columns(context.layout)
         if settings.pretraining.epochs and settings.pretraining.signals == BLACK_HOLES:
             clean_signals.check_black_holes(context.layout)
         self.inputs(settings, context)
+
+    def excess(self, settings: N, context: Context) -> str | None:
+        if settings.max_layers is None and settings.max_parameters is None:
+            return None
+        shape = self.inputs(settings, context).shape
+        network = self.network(settings, replace(context, pretrained=None), shape)
+        sizes = {
+            "layers": count_layers(network),
+            "parameters": sum(weight.numel() for weight in network.parameters()),
+        }
+        for name, size in sizes.items():
+            if size > (most := getattr(settings, f"max_{name}") or math.inf):
+                return f"{size:,} {name}, and max_{name} is {most:,}"
+        return None
 
     def fetch(self, settings: N, context: Context, spec_folder: Path) -> None:
         name = settings.pretraining.signals
@@ -95,7 +123,9 @@ class NetworkFamily(Family[N]):
             model, batch_size = self.model(settings, context), min(settings.batch_size, sizes.train)
 
             def speed(precision: Precision, compile: bool) -> float:
-                return seconds_a_row(model, batch_size, precision, compile, timings)
+                return seconds_a_row(
+                    model, batch_size, precision, compile, timings, settings.optimiser
+                )
 
             def affordable(row_seconds: float) -> int:
                 first, whole = self.work(settings, sizes)
@@ -123,18 +153,33 @@ class NetworkFamily(Family[N]):
         new_model, stages = partial(self.model, settings, context), list[Stage]()
         if settings.pretraining.epochs:
             stages.append(Pretrain(new_model, settings, "pretraining", context.pretrained))
+        assert settings.epochs != "auto"
+        for name, phase in settings.earlier_phases().items():
+            stages.append(Earlier(partial(self.model, phase, context), phase, name))
+            stages[-1].cost = _worth(phase, settings) / settings.epochs
         stages += [Round(new_model, settings, n) for n in range(settings.pseudo_label.rounds + 1)]
         if settings.rank_loss.epochs:
             stages.append(Rank(new_model, settings, "rank"))
+        if (pairs := settings.pairs).epochs:
+            stages += [ViewFeatures(new_model, pairs), FitPairs(pairs, settings.seed)]
+            stages[-2].cost = FORWARD_SHARE * pairs.views * pairs.checkpoints / settings.epochs
         return stages
 
     def work(self, settings: N, sizes: Sizes) -> tuple[Work, Work]:
         """Up to the end of training on the labels alone, and of all stages."""
         pseudo, before, after = settings.pseudo_label, settings.pretraining, settings.rank_loss
-        epoch = sizes.train + FORWARD_SHARE * sizes.watched
+        epoch = sizes.train * expected_growth(settings.sampling) + FORWARD_SHARE * sizes.watched
         with_test = epoch + (n_drawn(settings, sizes.train, sizes.test) if pseudo.rounds else 0)
         predicting = FORWARD_SHARE * settings.tta * sizes.predicted
-        first = Work(before.epochs * epoch + predicting, epoch, 1 + bool(before.epochs))
+        earlier, pairs = settings.earlier_phases().values(), settings.pairs
+        once = (before.epochs + sum(_worth(phase, settings) for phase in earlier)) * epoch
+        described = bool(pairs.epochs) * pairs.views * pairs.checkpoints
+        passed = (
+            described * (sizes.train + sizes.predicted)
+            + settings.norm_batches * settings.batch_size
+        )
+        once += predicting + FORWARD_SHARE * passed
+        first = Work(once, epoch, 1 + bool(before.epochs) + len(earlier))
         n_later = pseudo.rounds + bool(after.epochs)
         return first, Work(
             first.once + after.epochs * with_test + n_later * predicting,
@@ -152,15 +197,58 @@ class NetworkFamily(Family[N]):
             settings.precision,
             settings.compile is True,
             timings,
+            settings.optimiser,
         )
         seconds = speed * (work.once + settings.epochs * work.an_epoch)
         return Cost(sizes.folds * seconds, sizes.folds * work.models * len(saved_weights(model)))
 
     def load(self, settings: N, context: Context, folds: Sequence[Sequence[Path]]) -> Predictor:
-        models = [self.model(settings, context) for _ in folds]
-        for model, (weights,) in zip(models, folds, strict=True):
-            model.load_state_dict(safetensors.torch.load_file(weights))
-        return lambda *rows: np.mean([model.predict_raw(*rows) for model in models], axis=0)
+        new_model = partial(self.model, settings, context)
+
+        def load_fold(files: Sequence[Path]) -> Predictor:
+            if settings.pairs.epochs:
+                return load_pairs(new_model, settings.pairs, context, files)
+            model = new_model()
+            model.load_state_dict(read_weights(files[-1]))
+            return lambda raw, metadata, _: model.predict_raw(raw, metadata)
+
+        predictors = [load_fold(files) for files in folds]
+        return lambda *rows: np.mean([predict(*rows) for predict in predictors], axis=0)
+
+
+def _worth(phase: NetworkSettings, last: NetworkSettings) -> float:
+    """An earlier phase's work, in epochs of the last."""
+    assert phase.epochs != "auto"
+    area: float = (getattr(phase, "size", 1) / getattr(last, "size", 1)) ** 2
+    return phase.epochs * area * expected_growth(phase.sampling) / expected_growth(last.sampling)
+
+
+def _check_phases(settings: NetworkSettings) -> None:
+    if (settings.first_phase.size or settings.second_phase.size) and not hasattr(settings, "size"):
+        raise InputError("a phase has a `size`, but this family takes waveforms, which have none.")
+    need_inner_rows = {
+        "best_epoch.patience": settings.best_epoch.patience,
+        "rate_decay.kind: plateau": settings.rate_decay.kind == "plateau",
+        "pairs.checkpoints: 3": settings.pairs.epochs and settings.pairs.checkpoints == 3,
+    }
+    for name, is_on in need_inner_rows.items():
+        if is_on and settings.best_epoch.by == "last":
+            raise InputError(f"`{name}` needs something to watch. Name it in best_epoch.by.")
+    if settings.pairs.balanced + settings.pairs.uniform > 1:
+        raise InputError("pairs.balanced and pairs.uniform are shares, and add up to more than 1.")
+
+
+def _check_sampling(settings: NetworkSettings, task: Task) -> None:
+    own = settings.sampling
+    if (own.balance != "none" or own.resample) and not has_one_class_a_row(task):
+        raise InputError(f"`sampling` balances classes, and the task is {task.kind}.")
+    if len(own.final_weights) not in (0, len(task.classes)):
+        raise InputError(
+            f"sampling.final_weights has {len(own.final_weights)} weights, "
+            f"and there are {len(task.classes)} classes."
+        )
+    if own.offline and settings.augment.draw == "one":
+        raise InputError("sampling.offline needs `augment.draw: independent`.")
 
 
 def _check_task(settings: NetworkSettings, task: Task) -> None:
@@ -174,7 +262,10 @@ def _check_task(settings: NetworkSettings, task: Task) -> None:
         "hard_positives": settings.hard_positives,
         "pseudo_label.labels: hard": settings.pseudo_label.labels == "hard",
         "best_epoch.by: auc": settings.best_epoch.by == "auc",
+        "label_smoothing": settings.label_smoothing,
     }
     for name, is_on in need_classes.items():
         if is_on and not isinstance(target_for(task), Classes):
             raise InputError(f"`{name}` needs classes or labels, and the task is {task.kind}.")
+    if (by := settings.best_epoch.by) in METRICS and task.kind not in METRICS[by].kinds:
+        raise InputError(f"`best_epoch.by: {by}` cannot judge a task that is {task.kind}.")

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.torch
 import torch
 
 from trainables import team
@@ -23,19 +22,25 @@ from trainables.clean_signals import CleanSignals
 from trainables.data.dataset import Fold
 from trainables.digests import seed_from
 from trainables.families.base import Past, Stage
+from trainables.families.growing import carry_over
 from trainables.families.layers import StochasticDepth
 from trainables.feed import Feed, feed_for
 from trainables.injection import Injections, Injector
-from trainables.loop import DivergedError, Examples, Phase, Training, Whole
-from trainables.model import Model, saved_weights
+from trainables.loop import DivergedError, Examples, Phase, Training, Whole, estimate_norms
+from trainables.model import Model, read_weights, saved_weights
+from trainables.sampling import Sampled
 from trainables.targets import Classes
 from trainables.timing import FORWARD_SHARE
-from trainables.training_settings import NetworkSettings, Schedule
+from trainables.training_settings import NetworkSettings, Rules, Sampling, Schedule
 from trainables.units import Fitted
 
-_PHASES = {"pretraining": True, "pseudo_label": True, "rank_loss": True}
+_NOT_TRAINING = ("max_layers", "max_parameters", "first_phase", "second_phase", "pairs")
+_PHASES = dict.fromkeys(("pretraining", "pseudo_label", "rank_loss", *_NOT_TRAINING), True)
 _AFTER_PRETRAINING = {
     *Schedule.model_fields,
+    *Rules.model_fields,
+    *_NOT_TRAINING,
+    *("sampling", "label_smoothing"),
     *("epochs", "mixup", "hard_positives", "best_epoch", "tta", "pseudo_label", "rank_loss"),
 }
 
@@ -64,11 +69,22 @@ class NetworkStage(Stage):
         return self.settings.epochs
 
     def start(self, model: Model, past: Past) -> None:
-        model.load_state_dict(safetensors.torch.load_file(past.earlier[-1].weights))
+        model.load_state_dict(read_weights(past.earlier[-1].weights))
+
+    @property
+    def keeps_three(self) -> bool:
+        return self.settings.pairs.epochs > 0 and self.settings.pairs.checkpoints == 3
+
+    def keep(self, model: Model, keeper: Keeper) -> None:
+        keeper.restore(model)
+
+    def competes_with_start(self) -> bool:
+        """Whether the weights that it starts from may be kept as the best."""
+        return False
 
     def split(self, fold: Fold) -> tuple[Fold, Keeper]:
         """What to learn from and to predict, and what chooses the epoch to keep."""
-        return inner_split(fold, self.settings.best_epoch)
+        return inner_split(fold, self.settings)
 
     @abstractmethod
     def phase(self, model: Model, feed: Feed, fold: Fold, past: Past) -> Phase: ...
@@ -94,24 +110,31 @@ class NetworkStage(Stage):
         training = Training(model, [phase], settings.precision, settings.compile, seed)
         curves: dict[str, list[float]] = {"train_loss": [], "valid_loss": []}
         batches: dict[str, list[torch.Tensor]] = {part: [] for part in fold.to_predict}
+        normed: int | None = None
+        """Once training is over, the batches that batch norm has been estimated on."""
         if saved := past.checkpoint.resume(
             lambda: {
                 "training": training.state_dict(),
                 "curves": curves,
                 "batches": batches,
-                "best": keeper.best,
+                "keeper": keeper.state_dict(),
+                "normed": normed,
             }
         ):
             training.load_state_dict(saved["training"])
-            curves, batches, keeper.best = saved["curves"], saved["batches"], saved["best"]
-        for beat in training:
-            if beat.epoch_loss is not None:
-                curves["train_loss"].append(beat.epoch_loss)
-                if len(fold.watched_rows):
-                    curves["valid_loss"].append(_watched_loss(model, feed, fold))
-                keeper.consider(model, feed)
-            yield share * beat.done
-        keeper.restore(model)
+            keeper.load_state_dict(saved["keeper"])
+            curves, batches, normed = saved["curves"], saved["batches"], saved["normed"]
+        elif self.competes_with_start():
+            keeper.consider(model, feed, is_epoch=False)
+        if normed is None:
+            for done_share in _train(training, keeper, feed, fold, curves):
+                yield share * done_share
+            model.load_state_dict(training.result.state_dict())
+            self.keep(model, keeper)
+            normed = 0
+        for seen in estimate_norms(model, phase, seed, normed):
+            normed = seen
+            yield share
 
         before = done = sum(len(batch) for part in batches.values() for batch in part)
         start = time.perf_counter()
@@ -125,7 +148,7 @@ class NetworkStage(Stage):
                     yield share + (1 - share) * done / n_predicted
         speed = (time.perf_counter() - start) * team.size() / max(1, done - before)
         predictions = {part: torch.cat(some).numpy() for part, some in batches.items()}
-        return Fitted(predictions, saved_weights(model), curves, speed)
+        return Fitted(predictions, saved_weights(model, **keeper.others()), curves, speed)
 
     def _plain_phase(
         self, model: Model, examples: Examples, epochs: int, schedule: Schedule
@@ -189,28 +212,59 @@ class Pretrain(NetworkStage):
 class Round(NetworkStage):
     """Round 0 learns from the labels. Each later one adds the test rows, labelled anew."""
 
+    @property
+    def is_later(self) -> bool:
+        return isinstance(self.name, int) and self.name > 0
+
     def __post_init__(self) -> None:
-        if self.name:
+        if self.is_later:
             self.cost = 1.5 * self.settings.pseudo_label.length
             self.wants_teachers = wants_teachers(self.settings)
 
     def identity(self) -> object:
-        others: Any = _PHASES | ({"pseudo_label": {"rounds"}} if self.name else {})
-        return self.name, self.settings.model_dump(mode="json", exclude=others)
+        others: Any = _PHASES | ({"pseudo_label": {"rounds"}} if self.is_later else {})
+        return self.name, self.settings.model_dump(mode="json", exclude=others), self.keeps_three
 
     def start(self, model: Model, past: Past) -> None:
-        if self.name or self.settings.pretraining.epochs:
+        if self.is_later:
             super().start(model, past)
+        elif self.settings.pretraining.epochs or self.settings.earlier_phases():
+            carry_over(model, read_weights(past.earlier[-1].weights))
+
+    def competes_with_start(self) -> bool:
+        earlier = list(self.settings.earlier_phases().values())
+        sizes = {getattr(settings, "size", None) for settings in (self.settings, *earlier[-1:])}
+        return not self.is_later and bool(earlier) and len(sizes) == 1
 
     def phase(self, model: Model, feed: Feed, fold: Fold, past: Past) -> Phase:
         settings, pseudo = self.settings, self.settings.pseudo_label
-        examples = self._examples(model, feed, fold, past, pseudo.labels if self.name else None)
-        epochs = max(1, round(self.epochs * pseudo.length)) if self.name else self.epochs
-        phase = replace(self._plain_phase(model, examples, epochs, settings), mixup=settings.mixup)
-        if not settings.hard_positives:
-            return phase
-        assert isinstance(model.target, Classes)
-        return replace(phase, loss=partial(model.target.loss, hard=settings.hard_positives))
+        examples = self._examples(model, feed, fold, past, pseudo.labels if self.is_later else None)
+        epochs = max(1, round(self.epochs * pseudo.length)) if self.is_later else self.epochs
+        target, loss = model.target, model.target.loss
+        if settings.label_smoothing:
+            assert isinstance(target, Classes)
+            wanted = target.smoothed(examples.wanted, settings.label_smoothing)
+            examples = replace(examples, wanted=wanted)
+        if settings.hard_positives:
+            assert isinstance(target, Classes)
+            loss = partial(target.loss, hard=settings.hard_positives)
+        if settings.sampling != Sampling():
+            seed, n_draws = seed_from(settings.seed, self.name), model.augmentation.n_draws
+            examples = Sampled.of(examples, fold.train_labels, settings.sampling, n_draws, seed)
+        phase = self._plain_phase(model, examples, epochs, settings)
+        return replace(phase, loss=loss, mixup=settings.mixup, rules=settings)
+
+
+@dataclass
+class Earlier(Round):
+    """A phase on the labels before the last. Its `settings` are those in which it is the last."""
+
+    def split(self, fold: Fold) -> tuple[Fold, Keeper]:
+        return super().split(replace(fold, to_predict={}))
+
+    def keep(self, model: Model, keeper: Keeper) -> None:
+        if self.settings.best_epoch.carry == "best":
+            keeper.restore(model)
 
 
 @dataclass
@@ -222,7 +276,8 @@ class Rank(NetworkStage):
         self.wants_teachers = wants_teachers(self.settings)
 
     def identity(self) -> object:
-        return self.name, self.settings.model_dump(mode="json", exclude={"pretraining"})
+        others = {"pretraining", *_NOT_TRAINING}
+        return self.name, self.settings.model_dump(mode="json", exclude=others), self.keeps_three
 
     def phase(self, model: Model, feed: Feed, fold: Fold, past: Past) -> Phase:
         assert isinstance(model.target, Classes)
@@ -232,7 +287,23 @@ class Rank(NetworkStage):
         return replace(phase, loss=Whole(model.target.rank_loss))
 
 
+def _train(
+    training: Training, keeper: Keeper, feed: Feed, fold: Fold, curves: dict[str, list[float]]
+) -> Generator[float, None, None]:
+    beats = iter(training)
+    while not keeper.has_given_up:
+        training.rate_share = keeper.rate_share
+        if (beat := next(beats, None)) is None:
+            return
+        if beat.epoch_loss is not None:
+            curves["train_loss"].append(beat.epoch_loss)
+            if len(fold.watched_rows):
+                curves["valid_loss"].append(_watched_loss(training.result, feed, fold))
+            keeper.consider(training.result, feed)
+        yield beat.done
+
+
 def _watched_loss(model: Model, feed: Feed, fold: Fold) -> float:
     outputs = outputs_of(model, feed, fold.watched_rows)
     wanted = model.target.encode(fold.watched_labels).to(outputs.device)
-    return model.target.loss(outputs, wanted).mean().item()
+    return model.over_heads(model.target.loss, outputs, wanted).mean().item()

@@ -1,6 +1,7 @@
 """The two kinds of transform that stand between a decoded row and a network."""
 
 from collections.abc import Hashable
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -53,6 +54,23 @@ class Augmentation:
         symmetry = torch.randint(self.n_symmetries, (len(batch),), device=batch.device)
         changes = torch.rand(len(batch), self.n_changes, device=batch.device) * 2 - 1
         return self.apply(batch, symmetry, changes * self.strength, noisy=True)
+
+    @property
+    def n_draws(self) -> int:
+        return 2 + self.n_changes
+
+    def fixed(self, batch: Tensor, draws: Tensor) -> Tensor:
+        """As `random`, from (rows, n_draws) within 0 to 1: symmetry, angle, and the changes."""
+        symmetry = (draws[:, 0] * self.n_symmetries).long()
+        return self.apply(batch, symmetry, (draws[:, 2:] * 2 - 1) * self.strength, noisy=True)
+
+    def for_rows(self, metadata: Tensor) -> Self:
+        """Itself, or a copy that knows what it needs of these rows."""
+        return self
+
+    def view_numbers(self, n_views: int, turn: int = 0) -> range:
+        """View 0 is the plain one. Each `turn` has other views, where there are others to have."""
+        return range(n_views)
 
     def distinct_views(self, asked: int) -> int:
         return asked if self.strength > 0 else min(asked, self.n_symmetries)
