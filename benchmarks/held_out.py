@@ -1,8 +1,9 @@
 """The three commands on a task, with no edit to the spec, scored on rows that they never saw.
 
-python -m benchmarks.held_out DATA SOLUTION.csv METRIC BUDGET OUT
+python -m benchmarks.held_out DATA SOLUTION.csv METRIC BUDGET OUT [SPEC]
 
 SOLUTION.csv has `file` and `label` for the rows of DATA/test.csv. scikit-learn does the scoring.
+A SPEC takes the place of the one that `init` writes.
 """
 
 import json
@@ -36,11 +37,12 @@ def score(metric, labels, submission):
 
 
 if __name__ == "__main__":
-    data, solution, metric, budget, out = sys.argv[1:]
+    data, solution, metric, budget, out, *given = sys.argv[1:]
     spec, again = f"{out}.yaml", f"{out}.csv"
-    seconds = {
-        "init": command("init", data, "-o", spec, "--metric", metric),
-        "search": command("search", spec, "--budget", budget, "--out", out),
+    seconds = {} if given else {"init": command("init", data, "-o", spec, "--metric", metric)}
+    spec = [*given, "--data", data] if given else [spec]
+    seconds |= {
+        "search": command("search", *spec, "--budget", budget, "--out", out),
         "predict": command("predict", f"{out}/model", f"{data}/test.csv", "-o", again),
     }
     truth, submitted, predicted = (

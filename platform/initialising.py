@@ -18,9 +18,11 @@ from ensembling.storage import write_text
 from ensembling.submission import Layout as SubmissionLayout
 from ensembling.table import Problem
 from platform import starter_spaces
+from platform.competitions import competition_in
 from platform.mistakes import validated
 from platform.recognising import Found, Hints, recognise
 from platform.s3.urls import errors_by_url, is_url, shown
+from platform.spec_files import find_spec, read_tree
 from trainables.data.layout import Layout
 from trainables.data.source import open_source
 from trainables.data.spec import DataSpec
@@ -59,7 +61,8 @@ def init(
         from platform.s3.mirror import fetched
 
         data = fetched(data, with_neighbours=True)
-    found = recognise(Path(data).expanduser().resolve(), hints)
+    path, is_told = Path(data).expanduser().resolve(), label or group or fold
+    found = (None if is_told else competition_in(path)) or recognise(path, hints)
     if found.may_be_ordered and not metric:
         found.remarks.append("If the labels are levels or amounts, pass --metric kappa or rmse.")
     found.metric = metric or found.metric
@@ -85,6 +88,11 @@ def init(
         found.layout = "the G2Net competition's files"
         rest = ["extends: g2net # Its space: whitening, 1-D branches, spectrograms, pseudo-labels."]
         rest += ["families: {branch_cnn: {epochs: auto}, plain_cnn: {epochs: auto}}"]
+    elif found.space:
+        rest = [f"extends: search_spaces/{found.space} # full/{found.space} is as published."]
+        wanted = read_tree(find_spec(f"search_spaces/{found.space}"))["families"].get("frozen")
+        if wanted and (names := available(wanted["backbone"])) != wanted["backbone"]:
+            rest.append(f"families: {_scalar({'frozen': {'backbone': names} if names else False})}")
     else:
         is_large = not gpu and len(source.problem.train) > _ROWS_A_CORE_FOR_FIVE_FOLDS * cores
         rest = [] if "fold" in found.data else [f"folds: {3 if is_large else 5}"]

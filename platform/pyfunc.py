@@ -64,6 +64,10 @@ class TableModel:
         if frame.empty:
             raise InputError("The table has no rows.")
         names = [str(name) for name in frame[column]]
+        if pattern := self._model.layout.name_pattern:  # Sent contents get other names on disk.
+            from trainables.data.listing import with_name_parts
+
+            frame = with_name_parts(frame, [Path(name).name for name in names], pattern)
         with TemporaryDirectory() as scratch:
             if CONTENTS in frame:
                 sent = enumerate(zip(names, frame.pop(CONTENTS), strict=True))

@@ -44,6 +44,8 @@ class Found:
     may_be_ordered: bool = False
     """The labels are whole numbers, which were taken for classes."""
     remarks: list[str] = field(default_factory=list)
+    space: str | None = None
+    """A shipped space that is made for these very files."""
 
 
 def recognise(path: Path, hints: Hints) -> Found:

@@ -8,7 +8,7 @@ from ensembling.table import Task
 from platform.space_parsing import check_input_kind
 from platform.spec import load_search
 from platform.spec_files import SHIPPED
-from trainables.data.layout import Layout
+from trainables.data.layout import Layout, PairColumns
 from trainables.families.base import Context
 from trainables.loop import Lesson, Phase, Stepper
 from trainables.model import through_front
@@ -24,6 +24,12 @@ CONTEXTS = {
         Task("binary", "target", ("0", "1")),
     ),
     "images": Context(Layout(kind="image", shape=(3, 48, 48)), CLASSES),
+    "plankton": Context(Layout(kind="image", shape=(1, 64, 64), original_size=True), CLASSES),
+    "retinopathy": Context(
+        Layout(kind="image", shape=(3, 64, 64), pairs=PairColumns(group="a", side="b", sides=())),
+        Task("ordinal", "level", tuple("01234")),
+    ),
+    "ships": Context(Layout(kind="image", shape=(3, 32, 32)), CLASSES),
 }
 SPACES = [
     pytest.param(
@@ -47,7 +53,9 @@ def test_each_choice_takes_a_step_that_moves_the_weights(space, context):
         family.check(settings, context, has_test_rows=True)
         model = family.model(settings, context).train()
         before = [weight.clone() for weight in model.network.parameters()]
-        batch = through_front(model.front, raw, np.empty((2, 0), np.float32), np.arange(2))
+        batch = through_front(
+            model.front, raw, np.ones((2, layout.metadata_width), np.float32), np.arange(2)
+        )
         phase = Phase(None, model.target.loss, 1, 2, settings, 0, settings.mixup)
         lesson = Lesson(batch, model.target.encode(np.arange(2)), torch.ones(2))
         assert Stepper(model, model, phase, "float32")(lesson, settings.learning_rate).isfinite()

@@ -32,19 +32,25 @@ class Listing:
         return Listing(self.path, self.frame.iloc[list(rows)], self.id_column, items)
 
     def with_name_parts(self, pattern: str | None) -> "Listing":
-        """With a column for each named group of `pattern`, found in the file's name."""
         if pattern is None:
             return self
         names = [item.name if isinstance(item, Path) else str(item) for item in self.items]
-        found = [re.search(pattern, name) for name in names]
-        if odd := [name for name, match in zip(names, found, strict=True) if not match]:
-            raise InputError(f"data.name_pattern, {pattern}, is not found in {some_of(odd)}.")
-        parts = pd.DataFrame([match.groupdict("") for match in found if match], self.frame.index)
-        return replace(self, frame=self.frame.assign(**dict(parts.items())))
+        return replace(self, frame=with_name_parts(self.frame, names, pattern))
 
     def with_stems_as_ids(self) -> "Listing":
         stems = {self.id_column: [Path(name).stem for name in self.ids]}
         return replace(self, frame=self.frame.assign(**stems))
+
+
+def with_name_parts(frame: pd.DataFrame, names: Sequence[str], pattern: str) -> pd.DataFrame:
+    """With a column for each named group of `pattern`, unless it has them all already."""
+    if set(re.compile(pattern).groupindex) <= set(frame.columns):
+        return frame
+    found = [re.search(pattern, name) for name in names]
+    if odd := [name for name, match in zip(names, found, strict=True) if not match]:
+        raise InputError(f"data.name_pattern, {pattern}, is not found in {some_of(odd)}.")
+    parts = pd.DataFrame([match.groupdict("") for match in found if match], frame.index)
+    return frame.assign(**{str(name): cells for name, cells in parts.items()})
 
 
 def list_table(
