@@ -65,10 +65,8 @@ class Bench:
         counts = rng.multinomial(n := units.max() + 1, np.full(n, 1 / n), 400)
         gaps = [np.subtract(*both(everyone.repeat(each[units]))) for each in counts]
         (one, other), (low, high) = both(everyone), np.quantile(gaps, [0.05, 0.95])
-        print(
-            f"| {claim} | {one:.3f} | {other:.3f} | {one - other:+.3f} ({low:+.3f} to {high:+.3f}) |",
-            flush=True,
-        )
+        gap = f"{one - other:+.3f} ({low:+.3f} to {high:+.3f})"
+        print(f"| {claim} | {one:.3f} | {other:.3f} | {gap} |", flush=True)
 
 
 def retina(data, out):

@@ -95,22 +95,26 @@ def v2(options, labels, common):
     return *ours, PlainV2(), Waves(strain, labels)
 
 
+def picture_transform():
+    bicubic = transforms.InterpolationMode.BICUBIC
+    return transforms.Compose(
+        [
+            transforms.RandomHorizontalFlip(),
+            transforms.RandomAffine(15, (0.06, 0.06), (0.85, 1.2), 7, bicubic),
+            transforms.ColorJitter(0.2, 0.2),
+            transforms.ToTensor(),
+            transforms.Normalize([0.5] * 3, [0.29] * 3),
+        ]
+    )
+
+
 class Pictures(torch.utils.data.Dataset):
     """Already decoded, so that the plain loop pays only for its augmentation."""
 
     def __init__(self, pixels, labels):
         self.images = [Image.fromarray(each.transpose(1, 2, 0)) for each in pixels]
         self.labels = labels
-        bicubic = transforms.InterpolationMode.BICUBIC
-        self.transform = transforms.Compose(
-            [
-                transforms.RandomHorizontalFlip(),
-                transforms.RandomAffine(15, (0.06, 0.06), (0.85, 1.2), 7, bicubic),
-                transforms.ColorJitter(0.2, 0.2),
-                transforms.ToTensor(),
-                transforms.Normalize([0.5] * 3, [0.29] * 3),
-            ]
-        )
+        self.transform = picture_transform()
 
     def __len__(self):
         return len(self.images)
