@@ -11,4 +11,29 @@ folds: 10
 screen: 1 # One long training on nine tenths of the rows beats several short ones.
 budget: 15m
 families:
-  cxxnet: {family: classic_cnn, design: cxxnet}
+  plain_cnn: &training
+    width: 24
+    size: 32
+    epochs: 30
+    batch_size: 128
+    optimiser: muon
+    learning_rate: 0.01
+    dropout: 0.1
+    augment: {strength: 0.15, symmetry: dihedral}
+    tta: 8
+    compile: false
+  cxxnet:
+    <<: *training
+    family: classic_cnn
+    design: cxxnet
+    width: 0.125
+    size: 48
+    epochs: 24
+  googlenet:
+    <<: *training
+    family: classic_cnn
+    design: googlenet
+    width: 0.125
+    head_width: 0.125
+    size: 48
+    epochs: 12

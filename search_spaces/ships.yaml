@@ -17,5 +17,15 @@ families:
     design: wide
     max_layers: 30
     width: 0.0625
-    seed: [0, 1]
-    augment: {symmetry: mirror}
+    norm_momentum: 0.1
+    dropout: 0.1
+    optimiser: muon
+    learning_rate: 0.01
+    label_smoothing: 0.1
+    l2_penalty: 2.0e-5
+    clip_norm: 1
+    sampling: {balance: median}
+    augment: {strength: 0.25, symmetry: [mirror, dihedral]}
+    tta: 8
+    compile: false
+blend: {method: mean}

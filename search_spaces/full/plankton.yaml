@@ -6,7 +6,7 @@ race: false
 families:
   cxxnet: false
   googlenet: false
-  wide: false
+  plain_cnn: false
   model5: &model5
     family: classic_cnn
     design: cxxnet

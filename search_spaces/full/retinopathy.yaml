@@ -7,8 +7,9 @@ budget: 14d
 race: false
 families:
   frozen: false
-  net: false
-  net_a: &net_a
+  net_a: false
+  net_b: false
+  a: &a
     family: classic_cnn
     design: net_a
     width: 1
@@ -37,8 +38,8 @@ families:
     best_epoch: {by: kappa, carry: last}
     tta: 1
     pairs: {epochs: 100, views: 50, checkpoints: 3}
-  net_b:
-    <<: *net_a
+  b:
+    <<: *a
     design: net_b
     augment: {<<: *augment, limits: {<<: *limits, colour: 0.25}}
     first_phase: {size: 112, epochs: 200, batch_size: 128}

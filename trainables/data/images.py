@@ -88,7 +88,10 @@ def eye_box(image: Image.Image) -> tuple[int, int, int, int]:
     """Team o_O's rule: what is brighter than the margins, or else the central square."""
     width, height = image.size
     if width > 1.2 * height:
-        blurred, margin = np.atleast_3d(image.filter(ImageFilter.BLUR)), max(1, width // 32)
+        blurred, margin = (
+            np.atleast_3d(np.asarray(image.filter(ImageFilter.BLUR))),
+            max(1, width // 32),
+        )
         ground = np.maximum(
             *(blurred[:, at].max(axis=(0, 1)) for at in (np.s_[:margin], np.s_[-margin:]))
         )

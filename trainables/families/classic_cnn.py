@@ -59,6 +59,6 @@ class ClassicCnn(ImageFamily[ClassicCnnSettings]):
             include={"width", "head_width", *_OF_THE_DESIGN}, exclude_none=True
         )
         style = replace(published, **given, dropout=settings.dropout / _USUAL_DROPOUT)
-        network = build(Stack(style, *shape[:2]), len(context.task.columns))
+        network = build(Stack(style, shape[0], shape[1]), len(context.task.columns))
         initialise(network, style.initialisation)
         return network

@@ -47,7 +47,7 @@ class Maxout(nn.Module):
     """The larger of each two adjacent units."""
 
     def forward(self, features: Tensor) -> Tensor:
-        return features.unflatten(-1, (-1, 2)).amax(dim=-1)
+        return torch.unflatten(features, -1, (-1, 2)).amax(dim=-1)
 
 
 class UntiedBias(nn.Module):
