@@ -29,7 +29,7 @@ def section_of(annotation: object) -> type[BaseModel] | None:
 def unknown_key(model: type[BaseModel], name: object, prefix: str) -> str:
     within = {
         key: f"{section}.{key}"
-        for section, field in model.model_fields.items()
+        for section, field in reversed(model.model_fields.items())  # So that the first wins.
         if (inner := section_of(field.annotation))
         for key in inner.model_fields
     }

@@ -14,12 +14,12 @@ families:
   plain_cnn: &training
     width: 24
     size: 32
-    epochs: 30
+    epochs: 25
     batch_size: 128
     optimiser: muon
     learning_rate: 0.01
     dropout: 0.1
-    augment: {strength: 0.15, symmetry: dihedral}
+    augment: {strength: 0.18, symmetry: dihedral}
     tta: 8
     compile: false
   cxxnet:
@@ -28,7 +28,7 @@ families:
     design: cxxnet
     width: 0.125
     size: 48
-    epochs: 24
+    epochs: 28
   googlenet:
     <<: *training
     family: classic_cnn
@@ -36,4 +36,4 @@ families:
     width: 0.125
     head_width: 0.125
     size: 48
-    epochs: 12
+    epochs: 15

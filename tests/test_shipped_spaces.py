@@ -51,6 +51,8 @@ def test_each_choice_takes_a_step_that_moves_the_weights(space, context):
     raw = np.random.default_rng(0).uniform(0, 255, (2, *layout.shape)).astype(layout.dtype)
     for settings in dict.fromkeys(space.landmarks()):
         family.check(settings, context, has_test_rows=True)
+        if family.name == "frozen":  # It has no step to take.
+            continue
         model = family.model(settings, context).train()
         before = [weight.clone() for weight in model.network.parameters()]
         batch = through_front(
