@@ -93,7 +93,7 @@ def retina(data, out):
 def plankton(data, out):
     rows = pd.read_csv(Path(data, "train.csv")).groupby("label").sample(frac=0.4, random_state=0)
     rows.to_csv(table := Path(f"{out}.csv").resolve(), index=False)
-    common = {"design": "cxxnet", "width": 0.125, "head_width": 0.25, "size": 32, "epochs": 20}
+    common = {"design": "cxxnet", "width": 0.125, "head_width": 0.25, "size": 40, "epochs": 20}
     common |= {
         "optimiser": "muon",
         "learning_rate": 0.01,

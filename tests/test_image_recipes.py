@@ -1,5 +1,6 @@
 """The three image recipes: their competitions' files, and the invariants with every part on."""
 
+import base64
 import itertools
 import shutil
 
@@ -12,6 +13,8 @@ import unshaken
 from ensembling.errors import InputError
 from platform import initialising, results
 from platform.spec_files import read_tree
+from platform.pyfunc import TableModel
+from tests.commands import Command
 from tests.samples import image, prepared, quick, search_here, spec
 from trainables import chain, loop, saved_model
 from trainables.best_epoch import inner_split
@@ -138,6 +141,15 @@ def test_predict_finds_partners_in_any_order_and_across_chunks(family, eyes, tmp
         model.scores(eyes / "files")
 
 
+@pytest.mark.slow
+def test_with_every_part_on_two_workers_train_what_predict_gives(eyes, tmp_path):
+    command = Command(tmp_path, every_part(eyes) | {"workers": 2, "threads": 1})
+    assert command.wait() == 0, command.output
+    out = command.workspace.root
+    expected = pd.read_csv(out / "test.csv").iloc[:, 1:]
+    np.testing.assert_allclose(unshaken.load(out).scores(eyes / "test.csv"), expected, atol=1e-4)
+
+
 def test_partners_are_the_groups_other_side_or_else_the_row_itself():
     pairing = np.array([[0, 0, 0], [1, 2, 1], [0, 1, 1], [0, 1, 1]])
     partners = Partners(pairing, PairColumns(group="a", side="b", sides=("left", "right")))
@@ -216,3 +228,7 @@ def test_a_competitions_files_give_its_submission(write, tmp_path, monkeypatch):
     pd.testing.assert_frame_equal(submission, expected.reset_index(drop=True), atol=0.45)
     unshaken.predict(tmp_path / "out", test, tmp_path / "again.csv")
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "again.csv"), submission, atol=1e-4)
+    if write is retinopathy:  # A server finds the patient and the eye in the names.
+        sent = [(file.name, base64.b64encode(file.read_bytes())) for file in sorted(test.iterdir())]
+        served = TableModel(tmp_path / "out", None).predict(pd.DataFrame(sent, columns=["image", "base64"]))
+        assert served.level.astype(int).tolist() == submission.level.tolist()
