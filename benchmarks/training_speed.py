@@ -48,7 +48,9 @@ def product_step(name, given, inputs, labels, layout, keep_rows):
         feed.keep()
     wanted = model.target.encode(labels).to(team.device())
     examples = Examples(feed, rows, wanted, torch.ones_like(wanted[:, 0]), len(rows))
-    phase = Phase(examples, model.target.loss, 1, settings.batch_size, settings, settings.weight_decay)
+    phase = Phase(
+        examples, model.target.loss, 1, settings.batch_size, settings, settings.weight_decay
+    )
     step = Stepper(model, compiled(model) if settings.compile else model, phase, settings.precision)
     rng = np.random.default_rng(0)
     lessons = (lesson for _ in count() for lesson in examples.epoch(settings.batch_size, rng))
@@ -93,22 +95,26 @@ def v2(options, labels, common):
     return *ours, PlainV2(), Waves(strain, labels)
 
 
+def picture_transform():
+    bicubic = transforms.InterpolationMode.BICUBIC
+    return transforms.Compose(
+        [
+            transforms.RandomHorizontalFlip(),
+            transforms.RandomAffine(15, (0.06, 0.06), (0.85, 1.2), 7, bicubic),
+            transforms.ColorJitter(0.2, 0.2),
+            transforms.ToTensor(),
+            transforms.Normalize([0.5] * 3, [0.29] * 3),
+        ]
+    )
+
+
 class Pictures(torch.utils.data.Dataset):
     """Already decoded, so that the plain loop pays only for its augmentation."""
 
     def __init__(self, pixels, labels):
         self.images = [Image.fromarray(each.transpose(1, 2, 0)) for each in pixels]
         self.labels = labels
-        bicubic = transforms.InterpolationMode.BICUBIC
-        self.transform = transforms.Compose(
-            [
-                transforms.RandomHorizontalFlip(),
-                transforms.RandomAffine(15, (0.06, 0.06), (0.85, 1.2), 7, bicubic),
-                transforms.ColorJitter(0.2, 0.2),
-                transforms.ToTensor(),
-                transforms.Normalize([0.5] * 3, [0.29] * 3),
-            ]
-        )
+        self.transform = picture_transform()
 
     def __len__(self):
         return len(self.images)
