@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ensembling.boxes.cells import read_predicted
 from ensembling.csv_tables import UNNAMED, fold_name, match_name, numbers, place
 from ensembling.errors import InputError, some_of
 from ensembling.joining import Rows, id_text
@@ -37,7 +38,8 @@ def text_columns(problem: Problem) -> list[str]:
     """The columns of a prediction file that need not be numbers."""
     names = [problem.id_column, *FOLD_NAMES, "group", "split"]
     names += [problem.task.label_column] * (problem.task.kind == "multiclass")
-    return [name for name in names if name not in problem.task.columns]
+    numeric = () if problem.task.kind == "detection" else problem.task.columns
+    return [name for name in (*names, *problem.task.columns) if name not in numeric]
 
 
 def align(
@@ -57,6 +59,8 @@ def align(
         )
     names = _possible_scores(frame, id_column, task)
     labels = match_name(names, task.label_column) if len(names) > 1 else None
+    if task.kind == "detection":  # Its predictions go by the label's name, as in a submission.
+        names, labels = [labels] if labels else names, None
     if labels is not None and labels not in task.classes:
         names.remove(labels)
         if truth is not None and task.kind != "multilabel":
@@ -64,7 +68,7 @@ def align(
     if len(task.columns) == 1 and class_columns(task, names) is None:
         names = [name for name in names if re.match(_PREDICTION, name.casefold())] or names
     scores = _scores(frame, names, source, problem)
-    if truth is not None:
+    if truth is not None and task.kind != "detection":
         _refuse_labels_as_scores(scores, source, truth)
     others = [name for name in frame.columns if name not in (*names, id_column)]
     fold_column = next(
@@ -144,6 +148,10 @@ def _array_frame(array: NDArray[Any], source: str, task: Task) -> pd.DataFrame:
 
 def _scores(frame: pd.DataFrame, names: list[str], source: str, problem: Problem) -> Scores:
     task = problem.task
+    if task.kind == "detection":
+        if len(names) != 1:
+            raise _wrong_columns(names, source, task)
+        return read_predicted(frame, names[0], source, task.classes)
     by_class = class_columns(task, names)
     if by_class is None and (len(task.columns) > 1 or len(names) != 1):
         raise _wrong_columns(names, source, task)

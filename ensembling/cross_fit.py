@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ensembling.boxes.pages import are_pages, counts_of
 from ensembling.metrics.base import Answers
 from ensembling.parallel import in_parallel
 from ensembling.pool import Pool
@@ -47,7 +48,8 @@ def blend_folds(truth: Truth, seed: int) -> NDArray[np.int64]:
     if truth.groups is not None and np.ptp(truth.groups):
         _, units, keys = np.unique(truth.groups, return_inverse=True, return_counts=True)
     else:
-        units, keys = np.arange(len(truth)), truth.labels.reshape(len(truth), -1)[:, 0]
+        labels = counts_of(truth.labels) if are_pages(truth.labels) else truth.labels
+        units, keys = np.arange(len(truth)), labels.reshape(len(truth), -1)[:, 0]
     order = np.lexsort((np.random.default_rng(seed).random(len(keys)), keys))
     return np.asarray(np.argsort(order)[units] % N_FOLDS)
 

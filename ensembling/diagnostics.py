@@ -7,6 +7,8 @@ import numpy as np
 from ensembling.blenders.base import total_weight, weighted_sum
 from ensembling.blenders.greedy import greedy_path, weights_of
 from ensembling.blenders.objective import Objective
+from ensembling.boxes.fusion import fuse
+from ensembling.boxes.matching import all_found
 from ensembling.cross_fit import blend_folds
 from ensembling.inputs import to_probabilities
 from ensembling.metrics.base import Floats, indicators
@@ -34,7 +36,12 @@ def contributions(outcome: Outcome, names: list[str]) -> dict[str, float]:
     """How much worse the in-sample score is when the others take over a member's weight."""
     pool, rule = outcome.pool, outcome.blend.rule
     stack, weights = pool.sample(outcome.method).members(rule.members).stack, rule.formula.weights
-    blended, linear = rule.formula.predict(stack), weighted_sum(weights, stack)
+    blended = rule.formula.predict(stack)
+    linear = (
+        blended
+        if rule.formula.bias is None and rule.formula.is_linear
+        else weighted_sum(weights, stack)
+    )
 
     def merit(values: Floats) -> float:
         answers = rule.answers(rule.finish(values))
@@ -45,6 +52,8 @@ def contributions(outcome: Outcome, names: list[str]) -> dict[str, float]:
         own, rest = float(weights[at]), float(weights.sum() - weights[at])
         if rest < 1e-6:
             return np.nan
+        if rule.scale == "boxes":
+            return merit(fuse(np.where(np.arange(len(weights)) == at, 0, weights / rest), stack))
         return merit(blended + own * ((linear - own * stack[at]) / rest - stack[at]))
 
     whole = merit(blended)
@@ -57,6 +66,8 @@ def error_correlations(outcome: Outcome, names: list[str]) -> Floats:
     Plain errors would correlate through the labels alone, even between two random guessers.
     """
     task, labels = outcome.problem.task, outcome.problem.train.labels
+    if task.kind == "detection":
+        return _miss_correlations(outcome, names)
     rows = slice(None, None, max(1, outcome.oof.size // _CORRELATED_VALUES))
     by_name = {member.name: member.oof for member in outcome.members}
     is_value = task.kind in ("ordinal", "regression")
@@ -67,9 +78,19 @@ def error_correlations(outcome: Outcome, names: list[str]) -> Floats:
         return np.asarray(np.corrcoef(scores - np.outer(scores @ true / (true @ true), true)))
 
 
+def _miss_correlations(outcome: Outcome, names: list[str]) -> Floats:
+    """In which of the true boxes they find."""
+    pool, by_name = outcome.pool, {member.name: member.oof for member in outcome.members}
+    answers = [*(pool.metric.answers(pool.task, by_name[name]) for name in names), outcome.answers]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.asarray(np.corrcoef([all_found(pool.truth.labels, one) for one in answers]))
+
+
 def size_curve(outcome: Outcome) -> SizeCurve:
     """The score of greedy selection held to each number of members, with nothing else fitted."""
     pool = outcome.pool
+    if pool.task.kind == "detection":  # Fusing anew for each size would cost more than the blend.
+        return SizeCurve([], np.empty(0), np.empty(0))
     options = pool.options.model_copy(update={"thresholds": "fixed"})
     sample = replace(pool.sample("greedy"), options=options)
     folds = blend_folds(pool.truth, options.seed)

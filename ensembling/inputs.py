@@ -1,4 +1,4 @@
-"""The scales on which members are combined: probabilities, logits, ranks or plain values."""
+"""The scales on which members are combined: probabilities, logits, ranks, plain values or boxes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 from ensembling.metrics.base import Floats
 from ensembling.table import Scores, Task
 
-Scale = Literal["probabilities", "logits", "ranks", "values"]
+Scale = Literal["probabilities", "logits", "ranks", "values", "boxes"]
 
 _LOWEST_FLOOR = float(np.exp(-20))
 _HIGHEST_FLOOR = 1e-3
@@ -36,6 +36,8 @@ class Inputs:
 
     def stack(self, task: Task, members: Sequence[Scores]) -> Floats:
         """(members, rows, columns). Values keep double precision, as their size is unknown."""
+        if self.scale == "boxes":
+            return np.stack(members)
         dtype = np.float64 if self.scale == "values" else np.float32
         stack = np.empty((len(members), *members[0].shape), dtype)
         for out, scores, learned in zip(stack, members, self.learned, strict=True):

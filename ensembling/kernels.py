@@ -19,7 +19,7 @@ _BLOCK = 2048
 _AHEAD = 16
 
 
-def _compiled(function: F) -> F:
+def compiled(function: F) -> F:
     options = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
     return cast(F, cast(Any, numba.njit)(**options)(function))
 
@@ -39,7 +39,7 @@ _prefetch: Any = intrinsic(_typed_prefetch)
 """Asks the processor to start loading an address, without waiting for it."""
 
 
-@_compiled
+@compiled
 def binned_areas(
     scores: Array,
     lows: Array,
@@ -81,7 +81,7 @@ def binned_areas(
         unresolved[candidate] = tied / (positives * negatives)
 
 
-@_compiled
+@compiled
 def walk_counted_rows(rows: Array, steps: Array, weights: Array, counts: Array, out: Array) -> None:
     """The exact AUC of every draw side by side, along one walk from `metrics.auc`."""
     n_draws = counts.shape[1]
@@ -107,7 +107,7 @@ def walk_counted_rows(rows: Array, steps: Array, weights: Array, counts: Array, 
         out[draw] = area[draw] / (positives[draw] * below[draw])
 
 
-@_compiled
+@compiled
 def add_counted_terms(terms: Array, slots: Array, counts: Array, sums: Array) -> None:
     """`sums[slots[row, term]] += terms[row, term] * counts[row]`, for every row and term."""
     for row in range(terms.shape[0]):
@@ -118,7 +118,7 @@ def add_counted_terms(terms: Array, slots: Array, counts: Array, sums: Array) ->
                     sums[slot, draw] += value * np.float64(counts[row, draw])
 
 
-@_compiled
+@compiled
 def count_picks(
     chances: Array, growth: int, picks: Array, start: int, stop: int, counts: Array
 ) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ensembling.boxes import cells as box_cells
 from ensembling.csv_tables import numbers, place
 from ensembling.errors import InputError, look_up, some_of, suggest
 from ensembling.metrics import METRICS
@@ -31,6 +32,10 @@ def encode_labels(
         raise InputError(f"A {kind} task has one label column, but got {some_of(columns)}.")
     if len(columns) > 1 or kind == "multilabel":
         task = Task("multilabel", "labels", tuple(columns))
+    elif (kind or suitable[0]) == "detection":
+        task = Task("detection", columns[0], box_cells.classes_in(frame[columns[0]]))
+        if not task.classes:
+            raise InputError(f"No row of {path} has a box in {columns[0]!r}.")
     elif (kind or suitable[0]) == "regression":
         task = Task("regression", columns[0])
     else:
@@ -48,6 +53,8 @@ def encode_as(
     task: Task, frame: pd.DataFrame, columns: list[str], path: Path | str
 ) -> NDArray[Any]:
     """`Truth.labels` for more rows of an existing task."""
+    if task.kind == "detection":
+        return box_cells.read_true(frame, columns[0], path, task.classes)
     if task.kind == "regression":
         return numbers(frame, columns[0], path)
     if task.kind == "multilabel":

@@ -17,7 +17,7 @@ from ensembling.parallel import in_parallel
 from ensembling.pool import Pool
 from ensembling.saved_blend import Blend
 from ensembling.submission import Layout
-from ensembling.table import Member, Problem, Scores, Truth
+from ensembling.table import Member, Problem, Scores, Task, Truth
 
 BLEND = "blend"
 _USUAL_CANDIDATES = ("mean", "greedy", "weights")
@@ -99,7 +99,7 @@ def blend_members(problem: Problem, members: Sequence[Member], options: BlendOpt
         replace(one, name=f"{one.name} (member)") if one.name in (BLEND, *BLENDERS) else one
         for one in members
     ]
-    candidates, others = _methods(options, len(members))
+    candidates, others = _methods(options, len(members), task)
     known = dict.fromkeys([BLEND, *candidates, *others, *(member.name for member in members)])
     for name in options.public_scores:
         look_up(known, name, "member or blend, for a public score, named")
@@ -141,12 +141,13 @@ def blend_members(problem: Problem, members: Sequence[Member], options: BlendOpt
     )
 
 
-def _methods(options: BlendOptions, n_members: int) -> tuple[list[str], list[str]]:
+def _methods(options: BlendOptions, n_members: int, task: Task) -> tuple[list[str], list[str]]:
     """The candidates for the blend, and the methods that are only scored beside them."""
     if options.method not in ("auto", "all"):
         return [options.method], []
-    candidates = list(dict.fromkeys([*_USUAL_CANDIDATES, *options.candidates]))
-    return candidates if n_members > 1 else ["mean"], list(BLENDERS) * (options.method == "all")
+    able = [name for name, one in BLENDERS.items() if one.averages or task.kind != "detection"]
+    wanted = dict.fromkeys([*_USUAL_CANDIDATES, *options.candidates] if n_members > 1 else ["mean"])
+    return [name for name in wanted if name in able], able * (options.method == "all")
 
 
 def _score(blend: Blend, truth: Truth, scores: Scores) -> float:

@@ -1,6 +1,7 @@
 """The members on offer to a blend, stacked once on each scale that its blenders need."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -21,7 +22,8 @@ class Pool:
         self.task, self.truth = problem.task, problem.train
         self.metric = METRICS[problem.metric]
         self.members, self.options = members, options
-        self._unbounded = [one.name for one in members if one.oof.min() < 0 or one.oof.max() > 1]
+        if self.task.kind == "detection":
+            _check_fusing(options)
         self._shares = _time_shares(members, options.max_predict_ms)
         self._prepared: dict[Scale, tuple[Inputs, Sample]] = {}
 
@@ -43,8 +45,14 @@ class Pool:
             self._prepared[scale] = inputs, sample
         return self._prepared[scale]
 
+    @cached_property
+    def _unbounded(self) -> list[str]:
+        return [one.name for one in self.members if one.oof.min() < 0 or one.oof.max() > 1]
+
     def _scale(self, method: str) -> Scale:
         asked, by_order = self.options.inputs, self.metric.judges == "order"
+        if self.task.kind == "detection":
+            return "boxes"
         if self.task.kind in ("ordinal", "regression"):
             if asked != "auto":
                 raise InputError(
@@ -67,6 +75,15 @@ class Pool:
         if by_order:
             return "ranks" if self._unbounded else "logits"
         return BLENDERS[method].prefers
+
+
+def _check_fusing(options: BlendOptions) -> None:
+    suitable = [name for name, blender in BLENDERS.items() if blender.averages]
+    for name in (options.method, *options.candidates):
+        if name not in (*suitable, "auto", "all"):
+            raise InputError(f"Boxes cannot be blended by {name}. Choose from {some_of(suitable)}.")
+    if options.inputs != "auto":
+        raise InputError(f"Boxes cannot be blended as {options.inputs}. Leave `inputs` at auto.")
 
 
 def _time_shares(members: Sequence[Member], limit: float | None) -> Floats | None:

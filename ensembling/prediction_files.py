@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ensembling.boxes.cells import predicted_cells
 from ensembling.csv_tables import read_numeric_table
 from ensembling.errors import InputError
 from ensembling.labels import to_levels
@@ -29,7 +30,9 @@ def ids_of(problem: Problem, part: Part) -> Ids | None:
 
 
 def scores_frame(task: Task, id_column: str, ids: Ids, scores: Scores) -> pd.DataFrame:
-    frame = pd.DataFrame(to_levels(task, scores), columns=list(task.columns))
+    is_boxes = task.kind == "detection"
+    values: Any = predicted_cells(scores, task.classes) if is_boxes else to_levels(task, scores)
+    frame = pd.DataFrame(values, columns=list(task.columns))
     frame.insert(0, own_name(id_column, task), pd.Series(ids, dtype="str"))
     return frame
 

@@ -41,6 +41,8 @@ class Rule:
         return self.metric.answers(self.task, scores, self.thresholds)
 
     def finish(self, blended: Floats) -> Scores:
+        if self.scale == "boxes":
+            return blended
         if self.task.kind != "multiclass":
             blended = blended.astype(np.float64)  # In single precision, sure scores tie at 1.
         if self.scale == "logits" or self.metric.judges == "probabilities":

@@ -38,11 +38,11 @@ class Blend:
 
     def predict(self, scores: Sequence[Scores]) -> Scores:
         """The blend's raw scores. Each row's depend on that row alone."""
-        n_columns = len(self.task.columns)
+        row = () if self.rule.scale == "boxes" else (len(self.task.columns),)
         shapes = [one.shape for one in scores]
-        if not shapes or shapes != [(shapes[0][0], n_columns)] * len(self.members):
+        if not shapes or shapes != [(shapes[0][0], *row)] * len(self.members):
             raise InputError(
-                f"The blend needs an array of (rows, {n_columns}) from each of"
+                f"The blend needs an array of ({some_of(['rows', *row])}) from each of"
                 f" {some_of(self.members)}, but got {some_of(shapes) or 'none'}."
             )
         return self.rule.predict(self.inputs.stack(self.task, scores))

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from ensembling.alignment import class_columns
+from ensembling.boxes.cells import point_cells
 from ensembling.csv_tables import match_name
 from ensembling.errors import InputError, some_of
 from ensembling.metrics import METRICS
@@ -49,9 +50,13 @@ class Layout:
     def frame(self, ids: Ids, scores: Scores, thresholds: Floats | None = None) -> pd.DataFrame:
         names = [name for name in self.header if name != self.id_column]
         decided = METRICS[self.metric].judges == "classes"
-        by_class = class_columns(self.task, names) if self.task.classes else None
         columns: dict[str, Any] = {self.id_column: pd.array(ids, dtype="str")}
-        if by_class:
+        if self.task.kind == "detection" and names:
+            found = METRICS[self.metric].answers(self.task, scores, thresholds)
+            cells = pd.array(point_cells(found, self.task.classes), dtype="str")
+            name = match_name(names, self.task.label_column) or names[0]
+            columns |= dict.fromkeys(names, "") | {name: cells}
+        elif by_class := class_columns(self.task, names):
             wide = self._flags(scores, thresholds) if decided else self._probabilities(scores)
             # A class that the sample has and the training rows lack is never predicted.
             columns |= dict.fromkeys(names, 0) | dict(zip(by_class, wide.T, strict=True))

@@ -1,18 +1,22 @@
 """The prediction table: what is to be predicted, for which rows, and what each member predicted."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-TaskKind = Literal["binary", "multiclass", "multilabel", "ordinal", "regression"]
+TaskKind = Literal["binary", "multiclass", "multilabel", "ordinal", "regression", "detection"]
 
 Ids = NDArray[np.object_]
 """(rows,) of `str`, exactly as the user wrote them."""
 
 Scores = NDArray[np.floating[Any]]
-"""(rows, len(task.columns)): probabilities for classes and labels, otherwise values."""
+"""(rows, len(task.columns)): probabilities for classes and labels, otherwise values.
+
+In detection, labels and scores alike are `boxes.pages.Pages`.
+"""
 
 PHASE_STARTS = "phase_starts"
 """Among curves: the number of epochs before each phase but the first."""
@@ -95,6 +99,10 @@ class Shift:
         )
 
 
+Picture = tuple[NDArray[np.uint8], tuple[float, float]]
+"""(channels, side, side) of pixels, and the width and height of the original."""
+
+
 @dataclass(frozen=True)
 class Problem:
     """Everything that a blend needs to know besides its members."""
@@ -115,6 +123,8 @@ class Problem:
     """What a reader of the score must know, such as that the data is simulated."""
     shift: Shift | None = None
     """Where a search has compared the test rows' inputs with the training rows'."""
+    picture_of: Callable[[str], Picture] | None = None
+    """By a training row's id, where the report has boxes to draw and the pages are at hand."""
 
 
 @dataclass(frozen=True)

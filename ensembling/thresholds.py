@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ensembling.metrics.base import Floats, Metric, decide, default_thresholds, row_weights
+from ensembling.metrics.point_f1 import best_cut
 from ensembling.table import Scores, Task, Truth
 
 _N_CUTS = 200
@@ -12,6 +13,8 @@ _N_SWEEPS = 10
 
 
 def fit_thresholds(metric: Metric, task: Task, truth: Truth, scores: Scores) -> Floats:
+    if task.kind == "detection":
+        return best_cut(truth, scores)
     if task.kind == "multiclass":
         return _class_divisors(metric, task, truth, scores)
     if task.kind != "multilabel":

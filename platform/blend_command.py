@@ -49,7 +49,10 @@ def blend_command(
     check_folds: Annotated[bool | None, _members("Refuse members with different folds.")] = None,
     target: Annotated[Text, _labels("A table: id, label, and perhaps fold, group.", "CSV")] = None,
     metric: Annotated[
-        Text, _labels("auc, log_loss, accuracy, kappa, f1, rmse, mae or FILE.py:function.", "NAME")
+        Text,
+        _labels(
+            "auc, log_loss, accuracy, kappa, f1, rmse, mae, point_f1 or FILE.py:function.", "NAME"
+        ),
     ] = None,
     out: Annotated[Text, _labels("Where to write the results.", "DIR")] = None,
     sample_submission: Annotated[Text, _labels("The submission's layout.", "CSV")] = None,

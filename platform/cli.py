@@ -44,7 +44,9 @@ def init(
     ] = Path("spec.yaml"),
     metric: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="auc, log_loss, accuracy, kappa, f1, rmse or mae."),
+        typer.Option(
+            metavar="NAME", help="auc, log_loss, accuracy, kappa, f1, rmse, mae or point_f1."
+        ),
     ] = None,
     label: Annotated[
         list[str] | None, typer.Option(metavar="COL", help="The label. Repeat for multi-label.")
@@ -183,6 +185,28 @@ def simulate(
     sizes = {"train": train, "test": test, "seed": seed}
     write_kaggle_layout(validated(Simulation, sizes, "--"), folder)
     print(f"Wrote {train:,} training and {test:,} test samples, all simulated, to {folder}")
+
+
+@app.command()
+def compose(
+    glyphs: Annotated[Path, typer.Argument(help="A folder of glyphs for each character.")],
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    text: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="What the pages say. By default, nonsense.")
+    ] = None,
+    train: Annotated[int, typer.Option(help="Labelled pages.")] = 240,
+    test: Annotated[int, typer.Option(help="Test pages.")] = 40,
+    books: Annotated[int, typer.Option(help="Of the labelled pages. No two share a glyph.")] = 6,
+    size: Annotated[int, typer.Option(help="A page's side, in pixels.")] = 256,
+    seed: int = 0,
+) -> None:
+    """Lay glyphs out as pages with boxes, in the Kuzushiji competition's layout."""
+    from platform.mistakes import validated
+    from trainables.simulation.pages import Composition, compose
+
+    sizes = {"train": train, "test": test, "books": books, "size": size, "seed": seed}
+    compose(glyphs, folder, text, validated(Composition, sizes, "--"))
+    print(f"Wrote {train:,} training and {test:,} test pages, all composed, to {folder}")
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -9,6 +9,7 @@ from platform.spec_files import find_spec, read_tree
 _TELLTALES = {
     "retinopathy": ("trainLabels.csv", "train/*_left.jpeg"),
     "plankton": ("train/acantharia_protist", "sampleSubmission.csv"),
+    "kuzushiji": ("train.csv", "train_images", "unicode_translation.csv"),
     "ships": ("ships32", "ships_competition.npz"),
 }
 

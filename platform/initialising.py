@@ -12,6 +12,7 @@ import torch
 import yaml
 from joblib import cpu_count
 
+from ensembling.boxes.pages import LABEL, joined
 from ensembling.errors import InputError, some_of
 from ensembling.metrics.own import metric_name
 from ensembling.storage import write_text
@@ -88,6 +89,8 @@ def init(
         found.layout = "the G2Net competition's files"
         rest = ["extends: g2net # Its space: whitening, 1-D branches, spectrograms, pseudo-labels."]
         rest += ["families: {branch_cnn: {epochs: auto}, plain_cnn: {epochs: auto}}"]
+    elif layout.is_boxed and not found.space:
+        rest = ["extends: search_spaces/detection # A two-network Faster R-CNN, from scratch."]
     elif found.space:
         rest = [f"extends: search_spaces/{found.space} # full/{found.space} is as published."]
         wanted = read_tree(find_spec(f"search_spaces/{found.space}"))["families"].get("frozen")
@@ -147,7 +150,9 @@ def _findings(problem: Problem, layout: Layout, found: Found) -> Iterator[str]:
     if task.kind == "regression":
         yield f"Labels   from {train.labels.min():g} to {train.labels.max():g}"
     else:
-        counts = train.labels.sum(0) if task.kind == "multilabel" else np.bincount(train.labels)
+        labels = train.labels
+        labels = joined(labels)[:, LABEL].astype(int) if task.kind == "detection" else labels
+        counts = labels.sum(0) if task.kind == "multilabel" else np.bincount(labels)
         rarest, commonest = (
             f"{task.classes[at]} ({counts[at]:,})" for at in counts.argsort()[[0, -1]]
         )

@@ -7,6 +7,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -21,10 +22,12 @@ from ensembling.storage import atomically
 from ensembling.submission import Layout as SubmissionLayout
 from ensembling.table import Member
 from platform.assigning import assign_rows
+from platform.mlflow_store import OutageError, explaining_outages
 from platform.shift import measure_shift
 from platform.space import Space
 from platform.space_parsing import check_input_kind
 from platform.spec import Search, Spec
+from platform.tracking import open_store
 from platform.workspace import Manifest, Workspace
 from trainables.data.dataset import INPUTS, read_layout, write_index
 from trainables.data.layout import Layout, TooNarrowError
@@ -42,9 +45,15 @@ def prepare(
     """Everything that can refuse a search happens here, before Ray starts."""
     spec, task = search.spec, source.problem.task
     sources = _describe(spec, source)
-    has_work = workspace.manifest_file.exists() and any(r.folds for r in workspace.trials())
     old = workspace.manifest if workspace.manifest_file.exists() else None
-    if old and has_work:
+    records = workspace.trials() if old else []
+    # Until a fold is finished, any change starts the search afresh.
+    is_unchanged = (
+        old
+        and (old.sources, old.stamp) == (sources, source.stamp)
+        and all(record.state == "unfinished" and search.holds(record) for record in records)
+    )
+    if old and records and (is_unchanged or any(record.folds for record in records)):
         layout = read_layout(workspace.data)
         _refuse_changes(old.sources, sources, workspace)
         check_search(search, source, Context(layout, task, workspace.pretrained))
@@ -55,6 +64,9 @@ def prepare(
     else:
         layout = source.layout()
         check_search(search, source, Context(layout, task, workspace.pretrained))
+        if records:
+            with suppress(OutageError), explaining_outages():
+                open_store(workspace)  # So that none of their runs is left as RUNNING.
         say(f"Preparing {len(source):,} {layout.kind}s")
         contents = _write_data(spec, source, layout, workspace.data)
         shutil.rmtree(workspace.trial_folder, ignore_errors=True)  # None has finished a fold.
@@ -83,13 +95,14 @@ def check_search(search: Search, source: Source, context: Context) -> None:
     SubmissionLayout.of(problem)
     outputs = len(problem.task.columns)
     even = np.full((len(problem.train), outputs), 1 / max(2, outputs), np.float32)
+    even = problem.train.labels if problem.task.kind == "detection" else even
     Pool(problem, [Member("", even, predict_ms=0)], search.spec.blend).sample("mean")
     if own.code_of(problem.metric):
         METRICS[problem.metric].score(problem.task, problem.train, even)
     knows_positive = search.spec.data.positive is not None or has_plain_positive(problem.task)
     for space in search.spaces:
         try:
-            check_input_kind(space, context.layout.kind)
+            check_input_kind(space, context.layout.input_kind)
             for settings in space.landmarks():
                 space.family.check(settings, context, problem.test_ids is not None)
                 if space.family.minds_which_is_positive(settings) and not knows_positive:
@@ -117,6 +130,12 @@ def _describe(spec: Spec, source: Source) -> dict[str, str]:
     train, code = problem.train, own.code_of(spec.metric)
 
     def listed(column: object) -> object:
+        if (
+            isinstance(column, np.ndarray)
+            and isinstance(column[0], np.ndarray)
+            and column.ndim == 1
+        ):
+            return [boxes.tolist() for boxes in column]
         return column.tolist() if isinstance(column, np.ndarray) else column
 
     solution = problem.solution and problem.solution.labels

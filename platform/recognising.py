@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from ensembling.boxes.cells import PATTERN as BOXES
 from ensembling.csv_tables import UNNAMED, find_column, match_name, read_table
 from ensembling.errors import InputError, some_of
 from trainables.data.arrays import is_array, keys_of, open_array
+from trainables.data.coco import is_coco, read_rows
 from trainables.data.listing import label_frame
 from trainables.data.locating import FileIndex
 
@@ -21,6 +23,7 @@ _GROUP = (
     r"|video|recording|book|slide|lesion)s?(.?(id|name|no|number))?"
 )
 _FILE = r"(file|image|img|audio|clip|f)?.?(name|path|file|id)?"
+_BOOK = r"(?P<book>[a-zA-Z]+|[^_-]+)"
 _MOST_NUMBERED_CLASSES = 20
 
 
@@ -64,6 +67,8 @@ def recognise(path: Path, hints: Hints) -> Found:
     inputs = _named(
         arrays, r"x.?train|train.?(x|images|data|signals)", r"x|images|data|signals|train"
     )
+    if coco := _coco_files(path, root) if not table or is_coco(path) else []:
+        return _from_coco(root, coco, folders, hints)
     if inputs or (path.is_file() and is_array(path)):
         found = _from_arrays(root, inputs or path, arrays, table, hints)
     elif table:
@@ -110,6 +115,48 @@ def _from_class_folders(root: Path, folders: list[Path], hints: Hints) -> Found:
     if train and (extra := _named(folders, r"val(id(ation)?)?")):
         found.data["extra"] = extra.name
         found.remarks.append(f"{extra.name}/ is trained on: the folds do the validating.")
+    return found
+
+
+def _coco_files(path: Path, root: Path) -> list[Path]:
+    """The one that was named, or else the training one comes first."""
+    files = sorted([*root.glob("*.json"), *root.glob("*/*.json")])
+    train = (
+        path
+        if is_coco(path)
+        else _of_part(files, "train") or _named(files, r".*(coco|annot|instances).*")
+    )
+    return [train, *(file for file in files if file != train)] if train else []
+
+
+def _of_part(files: Sequence[Path], part: str) -> Path | None:
+    """By its own name or its folder's, as exports of COCO files go either way."""
+    return _named(files, f".*{part}.*") or next((f for f in files if f.parent.name == part), None)
+
+
+def _from_coco(root: Path, files: list[Path], folders: list[Path], hints: Hints) -> Found:
+    train, found = files[0], Found(root, "boxes in a COCO file", metric="point_f1")
+    if train.parent.name == "annotations" == root.name:  # The images are beside that folder.
+        found.root, folders = root.parent, [each for each in root.parent.iterdir() if each.is_dir()]
+    test_folder = _named(folders, r"test.*")
+    parts = {
+        "train": train,
+        "extra": _of_part(files[1:], "val"),
+        "test": _of_part(files[1:], "test"),
+    }
+    for part, file in parts.items():
+        if file is not None:
+            frame = read_rows(file, "file", "label")
+            near = _named(folders, {"extra": "val"}.get(part, part) + ".*")
+            _, folder = _file_column(frame[["file"]], [near, file.parent, found.root])
+            found.data[part] = file.relative_to(found.root).as_posix()
+            if folder.is_absolute() and folder != found.root:
+                found.data[f"{part}_files"] = folder.relative_to(found.root).as_posix()
+    found.data.setdefault("test", test_folder and test_folder.name)
+    if "extra" in found.data:
+        found.remarks.append(f"{found.data['extra']} is trained on: the folds do the validating.")
+    frame = read_rows(train, "file", "label")
+    _add_columns(found, frame, train, None, None, ["file"], replace(hints, label=["label"]))
     return found
 
 
@@ -216,7 +263,11 @@ def _add_columns(
 
     cells = frame[labels[0]]
     values = pd.to_numeric(pd.Series(cells.unique()).str.replace(",", "."), errors="coerce")
-    if len(labels) > 1 or len(values) == 2:
+    if _are_boxes(boxed := cells[cells != ""]):
+        found.metric, found.spare_columns = "point_f1", []
+        if roles["group"] is None and boxed.str.startswith("U+").all():
+            _group_by_book(found, frame[taken[0]])
+    elif len(labels) > 1 or len(values) == 2:
         found.metric = "auc"
     elif values.notna().mean() > 0.8:  # A stray cell among numbers is named when they are read.
         values = values.dropna()
@@ -225,6 +276,17 @@ def _add_columns(
         found.may_be_ordered = not is_quantity
     elif separator := _separator(cells):
         found.data["label_separator"], found.metric = separator, "f1"
+
+
+def _are_boxes(cells: "pd.Series[str]") -> bool:
+    """Lists of numbered labels can look like boxes too, but not all of them."""
+    return len(cells) > 0 and cells.iloc[:200].str.fullmatch(BOXES).mean() > 0.8
+
+
+def _group_by_book(found: Found, names: "pd.Series[str]") -> None:
+    """Pages of characters, as the Kuzushiji data set names them."""
+    if names.map(lambda name: Path(name).name).str.extract(_BOOK)["book"].nunique() > 1:
+        found.data |= {"name_pattern": _BOOK, "group": "book"}
 
 
 def _label_columns(

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from ensembling.blenders.mean import mean_of
 from ensembling.errors import InputError
 from ensembling.metrics import METRICS
 from ensembling.prediction_files import Part
@@ -37,16 +38,11 @@ def predictions(workspace: Workspace, record: TrialRecord, part: Part) -> Scores
     """`oof` has the rows of the folds that ran, each from its own fold."""
     if part != "oof":
         chains = record.final_chains()
-        each = (Unit(workspace.units, chain[-1]).predictions(part) for chain in chains)
-        mean: Scores = sum(each, np.zeros(1, np.float32)) / len(chains)
-        return mean
-    problem = workspace.problem_of(len(record.folds))
-    oof = np.empty((len(problem.train), len(problem.task.columns)), np.float32)
-    for number, fold in enumerate(record.folds):
-        oof[problem.train.folds == number] = Unit(workspace.units, fold.units[-1]).predictions(
-            "oof"
-        )
-    return oof
+        each = [Unit(workspace.units, chain[-1]).predictions(part) for chain in chains]
+        return mean_of(each)
+    folds = np.asarray(workspace.problem_of(len(record.folds)).train.folds)
+    each = [Unit(workspace.units, fold.units[-1]).predictions("oof") for fold in record.folds]
+    return np.concatenate(each)[np.argsort(np.argsort(folds, kind="stable"))]
 
 
 def milliseconds_a_row(workspace: Workspace, record: TrialRecord) -> float:

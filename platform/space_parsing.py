@@ -57,7 +57,10 @@ def check_input_kind(space: Space, kind: str) -> None:
     """Refuses a family, or a setting, that is for another kind of data."""
     if kind not in space.family.input_kinds:
         fitting = [name for name, family in FAMILIES.items() if kind in family.input_kinds]
-        raise InputError(f"it does not take {kind}s. Choose from {', '.join(fitting)}.")
+        taken = "s and ".join(space.family.input_kinds)
+        raise InputError(
+            f"it does not take {kind}s, only {taken}s. Choose from {', '.join(fitting)}."
+        )
     marks = dict(_marks(space.family.settings))
     for dimension in space.dimensions:
         if (wanted := marks[dimension.name].get("input", kind)) != kind:

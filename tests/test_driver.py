@@ -305,3 +305,18 @@ def test_mlflow_catches_up_by_itself_and_a_run_made_twice_is_one(images, tmp_pat
     mirror.close()
     runs = open_store(workspace).client.search_runs([store.experiment_id])
     assert ([run.info.status for run in runs], len(said)) == (["FINISHED"], 1)
+
+
+@pytest.mark.parametrize("changes", [{}, {"folds": 2}], ids=["the same", "changed"])
+def test_a_search_killed_before_its_first_fold_leaves_no_run_behind(changes, images, tmp_path):
+    from platform.tracking import Mirror, connect_to
+
+    killed = search_here(
+        spec(images), tmp_path, until=lambda d: d.records and d.records[0].resolved
+    )
+    store = connect_to(killed.workspace)
+    Mirror(killed.workspace, store).update(killed.records[0], is_live=True)
+    search_here(spec(images, **changes), tmp_path)
+    unshaken.blend(tmp_path)
+    runs = store.client.search_runs([store.experiment_id], "tags.`unshaken.kind` = 'trial'")
+    assert sorted(run.info.status for run in runs) == ["FINISHED", *["KILLED"] * len(changes)]

@@ -52,8 +52,8 @@ def assert_whole(command, tree, tmp_path):
 
 
 def test_twenty_kills_change_nothing(signals, tmp_path):
-    space = quick("branch_cnn", epochs=100, pseudo_label={"rounds": 1}, seed=[0, 1, 2, 3])
-    tree = spec(signals, {"branch_cnn": space}, threads=1, trials=4, race=False, checkpoint="0.5s")
+    space = quick("branch_cnn", epochs=30, pseudo_label={"rounds": 1}, seed=[*range(8)])
+    tree = spec(signals, {"branch_cnn": space}, threads=1, trials=8, race=False, checkpoint="0.5s")
     rng, finished = random.Random(0), {}
     command = Command(tmp_path, tree)
     for victim in rng.sample(KILLS, len(KILLS)):

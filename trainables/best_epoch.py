@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,14 +11,12 @@ from ensembling.metrics import METRICS
 from ensembling.table import Truth
 from trainables import team
 from trainables.checkpoint import State
-from trainables.data.dataset import Fold, Rows, evenly
+from trainables.data.dataset import Fold, Rows
 from trainables.feed import Feed
 from trainables.model import Model
 from trainables.training_settings import NetworkSettings, RateDecay
 
 OTHER_CHECKPOINTS = ("loss", "last")
-_FEWEST_ASIDE = 2
-"""Where its share comes to fewer groups, that many would cost too much, so rows are taken."""
 
 
 @dataclass
@@ -106,30 +103,11 @@ def _copied(model: Model) -> State:
 
 
 def inner_split(fold: Fold, settings: NetworkSettings) -> tuple[Fold, Keeper]:
-    """The same in every phase, so that none has learnt from the rows that judge another.
-
-    It takes whole groups, spread over the labels of their first rows.
-    """
-    own, n_rows = settings.best_epoch, len(fold.train_rows)
+    """The same in every phase, so that none has learnt from the rows that judge another."""
+    own = settings.best_epoch
     if own.by == "last":
         return fold, Keeper()
-    groups = fold.train_groups
-    if groups is None or round(own.share * len(np.unique(groups))) < _FEWEST_ASIDE:
-        groups = np.arange(n_rows)
-    shuffled = np.random.default_rng(0).permutation(np.unique(groups, return_index=True)[1])
-    by_label = shuffled[np.lexsort(fold.train_labels[shuffled].reshape(len(shuffled), -1).T)]
-    n_aside = max(_FEWEST_ASIDE, round(own.share * len(shuffled)))
-    is_inner = np.isin(groups, groups[evenly(by_label, n_aside)])
-    outer, inner = (
-        replace(
-            fold,
-            train_rows=fold.train_rows[taken],
-            train_labels=fold.train_labels[taken],
-            train_weights=fold.train_weights[taken],
-            train_groups=groups[taken],
-        )
-        for taken in (~is_inner, is_inner)
-    )
+    outer, inner = fold.split(own.share)
     by_loss = Keeper(inner) if settings.pairs.epochs and settings.pairs.checkpoints == 3 else None
     return outer, Keeper(inner, own.by, own.patience, settings.rate_decay, by_loss)
 

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple, cast
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from trainables import memory, team
-from trainables.checkpoint import State
+from trainables.checkpoint import Checkpoint, State
 from trainables.data.dataset import Rows
 from trainables.digests import seed_from
 from trainables.model import Batch, Model
@@ -342,6 +342,17 @@ class Training:
                     yield from self._rest_of_epoch(self._stepper, phase, first)
             first += phase.steps
         self._stepper = self._saved_stepper = None
+
+    def resuming(self, checkpoint: Checkpoint) -> Generator[float, None, list[float]]:
+        """For a stage with no state but this. It yields how far it is, and returns the losses."""
+        losses: list[float] = []
+        if saved := checkpoint.resume(lambda: self.state_dict() | {"curve": losses}):
+            self.load_state_dict(saved)
+            losses = saved["curve"]
+        for beat in self:
+            losses += [] if beat.epoch_loss is None else [beat.epoch_loss]
+            yield beat.done
+        return losses
 
     def _rest_of_epoch(self, step: Stepper, phase: Phase, first: int) -> Iterator[Beat]:
         n_steps = phase.examples.steps(phase.batch_size)

@@ -94,6 +94,12 @@ class Model(nn.Module):
         evidence: Tensor = self.side(self.standardise(metadata))
         return outputs + (evidence[:, None] if self.head_weights else evidence)
 
+    def stand_in(self, rows: int) -> tuple[Batch, Tensor]:
+        """A batch and what is wanted of it, which cost as much to train on as real ones."""
+        metadata = torch.zeros(rows, len(self.standardise.mean))
+        batch = Batch(torch.randn(rows, *self.front.shape), metadata)
+        return batch, torch.rand(rows, self.target.outputs)
+
     def over_heads(self, loss: Callable[..., Tensor], outputs: Tensor, *rest: Tensor) -> Tensor:
         if not self.head_weights:
             return loss(outputs, *rest)

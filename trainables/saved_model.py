@@ -10,13 +10,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ensembling.csv_tables import match_name, read_table
+from ensembling.csv_tables import match_name
 from ensembling.errors import InputError, some_of
 from ensembling.saved_blend import load_blend
 from ensembling.submission import write_csv
 from ensembling.table import Scores
 from trainables.data import decoding, metadata, pairing
 from trainables.data.arrays import file_of, is_array, open_array
+from trainables.data.coco import read_rows
 from trainables.data.listing import Listing, list_array, list_folder, list_table
 from trainables.families import family_named
 from trainables.families.base import Context
@@ -99,8 +100,9 @@ class SavedModel:
             return listing.with_stems_as_ids() if self.layout.ids_are_stems else listing
         if len(paths) == 1 and self._holds_many_rows(paths[0]):
             return list_array(paths[0], self.blend.id_column, None, "")
-        if len(paths) == 1 and paths[0].suffix.lower() in (".csv", ".tsv", ".txt"):
-            return self._table(read_table(paths[0]), paths[0], folder or paths[0].parent)
+        if len(paths) == 1 and paths[0].suffix.lower() in (".csv", ".tsv", ".txt", ".json"):
+            frame = read_rows(paths[0], self.file_column, self.blend.task.label_column)
+            return self._table(frame, paths[0], folder or paths[0].parent)
         frame = pd.DataFrame({self.file_column: [str(name) for name in names]})
         return self._table(frame, Path("the files"), Path.cwd())
 

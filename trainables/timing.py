@@ -15,7 +15,7 @@ from ensembling.storage import write_text
 from trainables import memory, team
 from trainables.digests import digest
 from trainables.loop import Examples, Lesson, Phase, Stepper, compiled
-from trainables.model import Batch, Model
+from trainables.model import Model
 from trainables.training_settings import Optimiser, Precision, Schedule
 
 FORWARD_SHARE = 0.33
@@ -69,9 +69,8 @@ def _time_a_step(
     model: Model, rows: int, precision: Precision, compile: bool, optimiser: Optimiser
 ) -> float:
     with team.device():
-        metadata = torch.zeros(rows, len(model.standardise.mean))
-        batch = Batch(torch.randn(rows, *model.front.shape), metadata)
-        lesson = Lesson(batch, torch.rand(rows, model.target.outputs), torch.ones(rows))
+        batch, wanted = model.stand_in(rows)
+        lesson = Lesson(batch, wanted, torch.ones(rows))
     examples = Examples(lambda _: batch, np.arange(rows), lesson.wanted, lesson.weights, rows)
     phase = Phase(
         examples, model.target.loss, 1, rows, Schedule(optimiser=optimiser), weight_decay=0

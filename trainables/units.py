@@ -9,13 +9,17 @@ from typing import Any
 
 import numpy as np
 from filelock import BaseFileLock, FileLock
+from numpy.typing import NDArray
 
+from ensembling.boxes.pages import are_pages, counts_of, joined, parted
 from ensembling.storage import atomically
 from ensembling.table import Scores
 from trainables.digests import code_version
 from trainables.names import CHECKPOINTS
 
 WEIGHTS = "weights.safetensors"
+_COUNTS = ".counts"
+"""Beside the boxes of all a part's pages: how many each page has."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,10 @@ class Unit:
         return FileLock(self.folder.parent / ".locks" / self.key, thread_local=False)
 
     def save(self, fitted: Fitted, seconds: float) -> None:
-        arrays: dict[str, Any] = fitted.predictions
+        arrays: dict[str, Any] = dict(fitted.predictions)
+        for part, pages in fitted.predictions.items():
+            if are_pages(pages):
+                arrays |= {part: joined(pages), part + _COUNTS: counts_of(pages)}
         with atomically(self.folder) as draft:
             draft.mkdir()
             np.savez(draft / "predictions.npz", **arrays)
@@ -60,8 +67,8 @@ class Unit:
 
     def predictions(self, part: str) -> Scores:
         with np.load(self.folder / "predictions.npz") as parts:
-            scores: Scores = parts[part]
-        return scores
+            scores: NDArray[Any] = parts[part]
+            return parted(scores, parts[part + _COUNTS]) if part + _COUNTS in parts else scores
 
     @property
     def seconds(self) -> float:

@@ -6,10 +6,10 @@ from ensembling.blenders import cma_es, greedy, mean, mimic, neural, polynomial,
 from ensembling.blenders.base import Blender
 
 BLENDERS: Mapping[str, Blender] = {
-    "mean": Blender(mean.fit_mean, shortlist=None),
-    "greedy": Blender(greedy.fit_greedy, shortlist=None),
+    "mean": Blender(mean.fit_mean, shortlist=None, averages=True),
+    "greedy": Blender(greedy.fit_greedy, shortlist=None, averages=True),
     "weights": Blender(stackers.fit_weights, prefers="logits"),
-    "bagged_greedy": Blender(greedy.fit_bagged_greedy, shortlist=None),
+    "bagged_greedy": Blender(greedy.fit_bagged_greedy, shortlist=None, averages=True),
     "scipy": Blender(simplex.fit_nelder_mead),
     "cma_es": Blender(cma_es.fit_cma_es, prefers="logits"),
     "mimic": Blender(mimic.fit_mimic, prefers="logits"),

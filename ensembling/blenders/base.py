@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ensembling.boxes.fusion import fuse
+from ensembling.boxes.pages import are_pages
 from ensembling.inputs import Scale
 from ensembling.metrics.base import Floats, Metric
 from ensembling.table import Task, Truth
@@ -79,6 +81,8 @@ class Formula:
 
     def predict(self, stack: Floats) -> Floats:
         """From (members, rows, columns) to (rows, columns)."""
+        if are_pages(stack):
+            return fuse(self.weights, stack)
         blended = weighted_sum(self.weights, stack)
         if self.bias is not None:
             blended += self.bias
@@ -101,6 +105,8 @@ class Blender:
     """Its own cap, where its cost grows quickly, when the user sets none."""
     shortlist: int | None = 200
     """Of more members than this it sees only the best, as its cost grows faster than they do."""
+    averages: bool = False
+    """Whether it only gives weights that are not negative and sum to one, as fusing boxes needs."""
 
 
 def weighted_sum(weights: Floats, stack: Floats) -> Floats:

@@ -1,11 +1,17 @@
 """The metric as a loss over many candidate blends at once, for blenders that search."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ensembling.blenders.base import Sample, weighted_sum
+from ensembling.boxes.fusion import Votes
+from ensembling.boxes.matching import MISSED, matches
 from ensembling.inputs import to_probabilities
-from ensembling.metrics.base import Floats
+from ensembling.metrics.base import Floats, row_weights
+from ensembling.metrics.point_f1 import BestCutF1
 from ensembling.parallel import in_parallel
+from ensembling.table import Task, Truth
 from ensembling.thresholds import fit_thresholds
 
 _CACHED_VALUES = 2**18
@@ -16,6 +22,7 @@ class Objective:
     """`averages_only` promises weights that are not negative and sum to one."""
 
     def __init__(self, sample: Sample, *, averages_only: bool) -> None:
+        sample = _by_candidate(sample) if sample.scale == "boxes" else sample
         self._metric, self._scale = sample.metric, sample.scale
         self._task, truth, self.stack = sample.task, sample.truth, sample.stack
         self._thresholds = None
@@ -73,3 +80,26 @@ class Objective:
         powers = np.maximum(blends, -60)
         blends -= np.log(np.exp(powers, out=powers).sum(axis=-1, keepdims=True))
         return blends
+
+
+def _by_candidate(pages: Sample) -> Sample:
+    """All members' boxes are clustered once, after which a fused confidence is a weighted sum."""
+    equal, confidences, hits = np.full(pages.n_members, 1 / pages.n_members), [], []
+    for true, by_member in zip(pages.truth.labels, pages.stack.T, strict=True):
+        votes = Votes.of(by_member, equal)
+        is_hit = matches(true, votes.candidates) != MISSED
+        unfound = (0, len(true) - is_hit.sum())
+        confidences.append(np.pad(votes.confidences.astype(np.float32), ((0, 0), unfound)))
+        hits.append(np.pad(is_hit, unfound, constant_values=True))
+    weights = np.repeat(row_weights(pages.truth), [len(page) for page in hits])
+    # One more that no member proposes, so that there are rows even where all pages are empty.
+    truth = Truth(np.empty(0, object), np.hstack([*hits, False]), weights=np.append(weights, 0))
+    stack = np.pad(np.hstack(confidences), ((0, 0), (0, 1)))[..., None]
+    return replace(
+        pages,
+        task=Task("binary", "hit"),
+        metric=BestCutF1(),
+        truth=truth,
+        stack=stack,
+        scale="values",
+    )

@@ -11,6 +11,7 @@ from ensembling.figures import decimals_for
 from ensembling.labels import to_levels
 from ensembling.outcome import Outcome
 from ensembling.report import charts, tables
+from ensembling.report.drawn_pages import drawn_pages
 
 if TYPE_CHECKING:
     from ensembling.outputs import BlendResult
@@ -71,6 +72,7 @@ def render_report(outcome: Outcome, result: "BlendResult") -> str:
         between=correlations[:-1, :-1][:_MOST_CORRELATED, :_MOST_CORRELATED],
         errors=tables.errors(outcome),
         charts=drawn,
+        pages=drawn_pages(outcome),
         winning_share=WINNING_SHARE,
         fewest_for_settings=tables.FEWEST_FOR_SETTINGS,
     )

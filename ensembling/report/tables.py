@@ -8,11 +8,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ensembling.boxes.cells import shown_name
+from ensembling.boxes.matching import all_hits
+from ensembling.boxes.pages import LABEL, joined
 from ensembling.metrics.base import decide, indicators, row_weights
 from ensembling.outcome import Outcome
 from ensembling.table import Member
 
 FEWEST_FOR_SETTINGS = 4
+_MOST_CLASSES = 40
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,8 @@ def errors(outcome: Outcome) -> Errors:
     weights = row_weights(truth)
     if task.kind == "regression":
         return _by_size(truth.labels, outcome.oof[:, 0], weights)
+    if task.kind == "detection":
+        return _boxes_by_class(outcome)
     decided = _decisions(outcome)
     if task.kind == "multilabel":
         true, given = truth.labels.astype(bool), decided.astype(bool)
@@ -99,6 +105,31 @@ def errors(outcome: Outcome) -> Errors:
     header = ("Class", "Rows", "Found", "Right when predicted", "Most often taken for")
     width = 4 if task.kind == "multilabel" else 5
     return Errors("Errors by class", header[:width], [row[:width] for row in table])
+
+
+def _boxes_by_class(outcome: Outcome) -> Errors:
+    classes, true, given = (
+        outcome.problem.task.classes,
+        outcome.problem.train.labels,
+        outcome.answers,
+    )
+    true_labels, labels = (joined(pages)[:, LABEL].astype(int) for pages in (true, given))
+    counts, called, hits = (
+        np.bincount(some, minlength=len(classes))
+        for some in (true_labels, labels, labels[all_hits(true, given)])
+    )
+    worst = np.argsort(2 * hits - counts - called, kind="stable")[:_MOST_CLASSES]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        table = [
+            (
+                shown_name(classes[at]),
+                f"{counts[at]:,}",
+                *map(_percent, hits[at] / [counts[at], called[at]]),
+            )
+            for at in worst
+        ]
+    header = ("Class", "Boxes", "Found", "Right when predicted")
+    return Errors("The classes with the most errors", header, table)
 
 
 def _decisions(outcome: Outcome) -> NDArray[Any]:

@@ -1,15 +1,17 @@
 """Prepared data as a worker sees it: one shared array, and a fold's view of the labels."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ensembling.table import Task, Truth
+from ensembling.boxes.pages import are_pages, counts_of
+from ensembling.table import Picture, Task, Truth
 from trainables.data.layout import Layout
+from trainables.data.metadata import original_sizes
 from trainables.data.pairing import Pairing
 from trainables.data.problem_files import read_problem, read_truth, write_truth
 
@@ -19,6 +21,8 @@ ALL_ROWS = -1
 """The number of the fold that holds nothing back, for refitting."""
 NO_FOLD = -2
 """The fold of an extra row that every fold may train on."""
+_FEWEST_ASIDE = 2
+"""Where a share comes to fewer groups, that many would cost too much, so rows are taken."""
 
 Rows = NDArray[np.int64]
 """Positions in the shared array."""
@@ -46,6 +50,31 @@ class Fold:
     train_groups: NDArray[np.int64] | None = None
     pairing: Pairing | None = None
     """Of every row in `inputs`."""
+
+    def split(self, share: float) -> tuple["Fold", "Fold"]:
+        """With the most of its training rows, and with a `share` that is set aside.
+
+        It takes whole groups, spread over the labels of their first rows.
+        """
+        groups, labels = self.train_groups, self.train_labels
+        if groups is None or round(share * len(np.unique(groups))) < _FEWEST_ASIDE:
+            groups = np.arange(len(labels))
+        labels = counts_of(labels) if are_pages(labels) else labels
+        shuffled = np.random.default_rng(0).permutation(np.unique(groups, return_index=True)[1])
+        by_label = shuffled[np.lexsort(labels[shuffled].reshape(len(shuffled), -1).T)]
+        n_aside = max(_FEWEST_ASIDE, round(share * len(shuffled)))
+        is_aside = np.isin(groups, groups[evenly(by_label, n_aside)])
+        most, aside = (
+            replace(
+                self,
+                train_rows=self.train_rows[taken],
+                train_labels=self.train_labels[taken],
+                train_weights=self.train_weights[taken],
+                train_groups=groups[taken],
+            )
+            for taken in (~is_aside, is_aside)
+        )
+        return most, aside
 
 
 @dataclass(frozen=True)
@@ -87,6 +116,12 @@ class Dataset:
             self._labelled["extra"] = read_truth(folder, "extra", self.problem.task)
         n_folds = len(np.unique(np.asarray(self.problem.train.folds)))
         self.sizes = Sizes.of(n_folds, **{part: len(rows) for part, rows in self.rows.items()})
+
+    def picture(self, row_id: str) -> Picture:
+        """Of a training row, where original sizes are kept."""
+        at = self.rows["train"][self.problem.train.ids == row_id]
+        width, height = original_sizes(self.metadata[at])[0]
+        return self.inputs[at[0]], (width, height)
 
     def fold(self, number: int) -> Fold:
         train, own = self.problem.train, self.rows["train"]

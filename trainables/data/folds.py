@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ensembling.boxes.pages import counts_of
 from ensembling.errors import InputError
 from ensembling.table import Task, Truth
 
@@ -63,6 +64,8 @@ def codes_of(values: NDArray[Any]) -> Codes:
 
 
 def _strata(task: Task, labels: NDArray[Any]) -> Codes:
+    if task.kind == "detection":
+        return codes_of(counts_of(labels) > 0)
     if task.kind == "regression":
         return codes_of(np.searchsorted(np.quantile(labels, np.linspace(0.1, 0.9, 9)), labels))
     if task.kind == "multilabel":

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 MOST_PIXELS = 80_000_000
-_LARGEST_DEFAULT_SIDE = 256
+_LARGEST_DEFAULT_SIDE, _LARGEST_BOXED_SIDE = 256, 512
 
 
 class Facts(NamedTuple):
@@ -40,7 +40,9 @@ def inspect(item: Item) -> Facts:
 
 def layout(samples: Sequence[Facts], spec: "DataSpec") -> Layout:
     median = statistics.median(facts.side for facts in samples)
-    side = spec.size or min(_LARGEST_DEFAULT_SIDE, 4 * math.ceil(max(median, 8) / 4))
+    is_boxed = spec.task == "detection"
+    largest = _LARGEST_BOXED_SIDE if is_boxed else _LARGEST_DEFAULT_SIDE
+    side = spec.size or min(largest, 4 * math.ceil(max(median, 8) / 4))
     channels = max(facts.channels for facts in samples)
     white = 1 if 0 < max(facts.array_peak for facts in samples) <= 1 else 255
     return Layout(
@@ -50,6 +52,7 @@ def layout(samples: Sequence[Facts], spec: "DataSpec") -> Layout:
         crop=spec.crop,
         array_white=white,
         deep_white=max(facts.deep_white for facts in samples),
+        is_boxed=is_boxed,
     )
 
 
@@ -68,7 +71,8 @@ def decode(item: Item, layout: Layout, lossless: bool) -> NDArray[Any]:
         width = height = side
     else:
         width, height = (max(1, round(side * edge / max(image.size))) for edge in image.size)
-    resized = image.resize((width, height), Image.Resampling.BICUBIC)
+    kernel = Image.Resampling.LANCZOS if layout.is_boxed else Image.Resampling.BICUBIC
+    resized = image.resize((width, height), kernel)
     pixels = np.asarray(resized).reshape(height, width, channels).transpose(2, 0, 1)
     return pixels if width == height else _pad_square(pixels, side)
 

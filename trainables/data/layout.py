@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 Kind = Literal["image", "signal"]
+BOXED = "boxed image"
 
 
 class Column(BaseModel):
@@ -56,6 +57,13 @@ class Layout(BaseModel):
     """Whether the metadata ends with the logs of an image's own width and height."""
     name_pattern: str | None = None
     pairs: PairColumns | None = None
+    is_boxed: bool = False
+    """Whether the labels are boxes on the image."""
+
+    @property
+    def input_kind(self) -> str:
+        """As families name what they take."""
+        return BOXED if self.is_boxed else self.kind
 
     @property
     def dtype(self) -> np.dtype[Any]:

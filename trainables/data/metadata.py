@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -52,6 +53,11 @@ def of_listing(listing: Listing, columns: Sequence[Column], with_size: bool) -> 
         return encoded
     sizes = np.log([images.original_size(item) for item in listing.items])
     return np.hstack([encoded, sizes], dtype=np.float32)
+
+
+def original_sizes(metadata: NDArray[Any]) -> NDArray[np.float64]:
+    """(rows, 2) of widths and heights, back from where `of_listing` put them."""
+    return np.asarray(np.exp(metadata[:, -2:].astype(float)).round())
 
 
 def _is_given(cells: "pd.Series[str]") -> NDArray[np.bool_]:

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ensembling.boxes.pages import WIDTH, are_pages, pages_of
 from ensembling.metrics import METRICS
 from ensembling.table import Problem, Shift, Task, Truth
 
 _OPTIONAL_COLUMNS = ("folds", "groups", "weights")
 _LABELLED_PARTS = ("train", "holdout", "solution")
 _SHIFT = "shift.json"
+_BOXES = "boxes"
 
 
 def write_problem(folder: Path, problem: Problem) -> None:
@@ -54,7 +56,11 @@ def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def write_truth(folder: Path, part: str, truth: Truth) -> None:
-    labels = {f"label_{i}": v for i, v in enumerate(truth.labels.reshape(len(truth), -1).T)}
+    labels: dict[str, Any]
+    if are_pages(truth.labels):
+        labels = {_BOXES: pages_of(map(np.ravel, truth.labels))}
+    else:
+        labels = {f"label_{i}": v for i, v in enumerate(truth.labels.reshape(len(truth), -1).T)}
     optional = {n: v for n in _OPTIONAL_COLUMNS if (v := getattr(truth, n)) is not None}
     pd.DataFrame({"id": truth.ids, **labels, **optional}).to_parquet(folder / f"{part}.parquet")
 
@@ -64,4 +70,7 @@ def read_truth(folder: Path, part: str, task: Task) -> Truth:
     labels = np.array(frame.filter(like="label_"), order="C")
     optional = {name: np.array(frame[name]) for name in _OPTIONAL_COLUMNS if name in frame}
     ids = frame["id"].to_numpy(object)
+    if _BOXES in frame:
+        pages = pages_of(np.array(flat).reshape(-1, WIDTH) for flat in frame[_BOXES])
+        return Truth(ids, pages, **optional)
     return Truth(ids, labels if task.kind == "multilabel" else labels[:, 0], **optional)

@@ -10,12 +10,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ensembling.boxes.cells import ANY_CLASS, classes_in
+from ensembling.boxes.pages import LABEL, centres, joined
 from ensembling.csv_tables import find_column, match_name, numbers, place, read_table
 from ensembling.errors import InputError, some_of, suggest
 from ensembling.labels import encode_as, encode_labels, filled_cells, with_positive
 from ensembling.table import Ids, Problem, Task, Truth
 from trainables.data import metadata, pairing
 from trainables.data.arrays import Item, file_of, is_array
+from trainables.data.coco import is_coco, read_rows
 from trainables.data.folds import Codes
 from trainables.data.layout import Column, PairColumns
 from trainables.data.listing import (
@@ -75,6 +78,11 @@ class _Reader:
         if spec.task is None and task.kind != "multilabel" and task.classes:
             _refuse_misspelt_classes(train, task, labels)
         extra = self.labelled(self.extra_path, spec.extra_files) if self.extra_path else None
+        if task.kind == "detection":
+            task = replace(task, classes=self.box_classes(task, extra))
+            labels = encode_as(task, *self.labels(train.frame, train.path))
+        elif spec.ignore_labels:
+            raise InputError("data.ignore_labels is for detection, whose metric is point_f1.")
         groups, extra_groups = self.groups(train, extra)
         folds = _codes(cells) if (cells := self.optional(train, "fold")) is not None else None
         if folds is not None:
@@ -84,16 +92,26 @@ class _Reader:
 
         listings = [listing for listing in (train, extra, test) if listing]
         columns = metadata.describe(train.frame, spec.features, train.path)
+        described = [metadata.of_listing(each, columns, spec.original_size) for each in listings]
+        extra_truth = self.extra_truth(task, extra, extra_groups) if extra else None
+        if task.kind == "detection":
+            for labelled in zip(
+                listings, filter(None, (truth, extra_truth)), described, strict=False
+            ):
+                _check_boxes_are_inside(*labelled)
+        items = [item for listing in listings for item in listing.items]
         return Reading(
-            problem,
-            self.extra_truth(task, extra, extra_groups) if extra else None,
-            [item for listing in listings for item in listing.items],
-            columns,
-            np.vstack(
-                [metadata.of_listing(each, columns, spec.original_size) for each in listings]
-            ),
-            *self.pairs(listings),
+            problem, extra_truth, items, columns, np.vstack(described), *self.pairs(listings)
         )
+
+    def table(self, path: Path) -> pd.DataFrame:
+        return read_rows(path, self.spec.file, self.label_names[0])
+
+    def box_classes(self, task: Task, extra: Listing | None) -> tuple[str, ...]:
+        if self.spec.ignore_labels:
+            return (ANY_CLASS,)
+        more = extra.frame[find_column(extra.frame, task.label_column, extra.path)] if extra else ()
+        return tuple(sorted({*task.classes, *classes_in(more)}))
 
     def pairs(self, listings: list[Listing]) -> tuple[PairColumns | None, pairing.Pairing | None]:
         if (side := self.spec.side) is None:
@@ -136,7 +154,7 @@ class _Reader:
                 listing.frame[label] = [numbers.get(name, name) for name in names]
             return listing
         if not is_array(path):
-            return list_table(read_table(path), path, self.root / files, spec.file, spec.id)
+            return list_table(self.table(path), path, self.root / files, spec.file, spec.id)
         if labels is None:
             raise InputError(f"{path} is an array, so it needs its labels in data.labels.")
         return list_array(path, spec.id, labels, label)
@@ -205,7 +223,7 @@ class _Reader:
             test = list_array(path, None if sample is None else sample.columns[0], sample_path, "")
         elif not path.is_dir():
             test = list_table(
-                read_table(path), path, self.root / spec.test_files, spec.file, spec.id
+                self.table(path), path, self.root / spec.test_files, spec.file, spec.id
             )
         elif sample_path and sample is not None:
             test = list_table(sample, sample_path, path, sample.columns[0], None)
@@ -219,8 +237,9 @@ class _Reader:
             test = test.take(_positions(wanted, sample_path, test.ids, test.path))
             problem = replace(problem, id_column=id_column, submission_columns=(*sample.columns,))
         if solution_path := self.path("solution"):
-            frame = read_table(solution_path)
-            ids = unique_ids(frame, frame.columns[0], solution_path)
+            frame = self.table(solution_path)
+            id_column = (spec.id or spec.file) if is_coco(solution_path) else frame.columns[0]
+            ids = unique_ids(frame, find_column(frame, id_column, solution_path), solution_path)
             labels = encode_as(problem.task, *self.labels(frame, solution_path, problem.task))
             order = _positions(test.ids, test.path, ids, solution_path)
             problem = replace(problem, solution=Truth(test.ids, labels[order]))
@@ -261,6 +280,20 @@ def _refuse_misspelt_classes(train: Listing, task: Task, labels: Codes) -> None:
                 f"spelling of {task.classes[other]!r}. Write a class one way, or if they are "
                 f"two, say so with `task: {task.kind}` under `data`."
             )
+
+
+def _check_boxes_are_inside(listing: Listing, truth: Truth, described: NDArray[np.float32]) -> None:
+    sizes = metadata.original_sizes(described)
+    for line, boxes, size in zip(listing.frame.index, truth.labels, sizes, strict=True):
+        if (is_outside := ((centres(boxes) < 0) | (centres(boxes) > size)).any(axis=1)).any():
+            raise InputError(
+                f"{place(listing.frame, line, listing.path)}: the centre of box "
+                f"{is_outside.argmax() + 1} is outside the image, which is {size[0]:g} x "
+                f"{size[1]:g}. A box is its top left corner, width and height, in pixels."
+            )
+    every = joined(truth.labels)
+    if len(every) and every[:, :LABEL].max() <= 2:
+        raise InputError(f"{listing.path} has boxes as parts of the image. Give them in pixels.")
 
 
 def _check_own_folds(train: Listing, folds: Codes, groups: Codes | None) -> None:

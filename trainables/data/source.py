@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ensembling.errors import InputError
+from ensembling.errors import InputError, look_up
 from ensembling.labels import encode_labels
+from ensembling.metrics import METRICS
 from ensembling.table import Problem, Truth
 from trainables.data import decoding
 from trainables.data.arrays import ArrayRow, Item, file_of
@@ -47,7 +48,9 @@ def open_source(spec: DataSpec, metric: str) -> Source:
         return _simulated(spec.simulate, metric)
     if spec.root is None:
         raise InputError("The spec does not say where the data is. Pass --data DIR.")
-    reading = read_data(spec, spec.root, metric)
+    root, is_boxed = spec.root, look_up(METRICS, metric, "metric").kinds == ("detection",)
+    spec = _for_boxes(spec) if is_boxed else spec
+    reading = read_data(spec, root, metric)
     items = reading.items
     file_column = None if isinstance(items[0], ArrayRow) else spec.file
     is_stem = reading.problem.train.ids[0] == _file(items[0]).stem
@@ -56,7 +59,9 @@ def open_source(spec: DataSpec, metric: str) -> Source:
     if (spec.original_size or spec.crop != "none") and (
         spec.kind or decoding.kind_of(items[0])
     ) != "image":
-        raise InputError("data.original_size and data.crop are for images, and these are signals.")
+        raise InputError(
+            "Boxes, data.original_size and data.crop are for images, and these are signals."
+        )
     return Source(
         reading.problem,
         reading.extra,
@@ -66,6 +71,14 @@ def open_source(spec: DataSpec, metric: str) -> Source:
         lambda layout: decoding.decode(items, layout, lossless=True),
         reading.pairing,
     )
+
+
+def _for_boxes(spec: DataSpec) -> DataSpec:
+    """Boxes are in the original's pixels, so its size is kept."""
+    others = {"fit", "crop", "features", "side", "kind", "label_separator", "number_classes"}
+    if given := spec.model_dump(include=others, exclude_defaults=True):
+        raise InputError(f"data.{next(iter(given))} does not apply to detection. Remove it.")
+    return spec.model_copy(update={"task": spec.task or "detection", "original_size": True})
 
 
 def _file(item: Item) -> Path:

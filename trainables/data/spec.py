@@ -22,7 +22,7 @@ class DataSpec(Settings):
     )
     train: Path | None = Field(
         None,
-        description="A table, a folder of class folders, or an array. "
+        description="A table, a folder of class folders, an array, or a COCO `.json` file. "
         "By default `train.csv`, else `train/`, else the root itself.",
     )
     labels: Path | None = Field(
@@ -60,6 +60,9 @@ class DataSpec(Settings):
     label_separator: str | None = Field(
         None, min_length=1, description="Where one column lists a row's labels: what parts them."
     )
+    ignore_labels: bool = Field(
+        False, description="In detection: only find the boxes, as if all were of one class."
+    )
     number_classes: bool = Field(
         False, description="Name class folders by their place in alphabetical order, from 0."
     )
@@ -91,7 +94,7 @@ class DataSpec(Settings):
         ge=8,
         le=4096,
         description="The side at which images are stored. "
-        "By default the median image's longer side, at most 256.",
+        "By default the median image's longer side, at most 256, or 512 in detection.",
     )
     fit: Literal["pad", "stretch"] = Field("stretch", description="How an image is made square.")
     crop: Literal["none", "eye"] = Field(

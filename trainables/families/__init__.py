@@ -7,6 +7,7 @@ from ensembling.user_code import Code
 from trainables.families.base import Family
 from trainables.families.branch_cnn import BranchCnn
 from trainables.families.classic_cnn import ClassicCnn
+from trainables.families.faster_rcnn import FasterRcnn
 from trainables.families.frozen import Frozen
 from trainables.families.joint import Joint
 from trainables.families.own import own_family
@@ -17,6 +18,7 @@ from trainables.families.wave_cnn import WaveCnn
 _ALL: tuple[Family[Any], ...] = (
     BranchCnn(),
     ClassicCnn(),
+    FasterRcnn(),
     Frozen(),
     Joint(),
     PlainCnn(),

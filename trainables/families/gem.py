@@ -30,8 +30,8 @@ class GeM(nn.Module):
             pooled: Tensor = (sums / window).pow(1 / self.power).to(features.dtype)
             return pooled
         with torch.autocast(features.device.type, enabled=False):
-            pooled: Tensor = _GeM.apply(features, self.power, window, torch.is_grad_enabled())
-        return pooled
+            fused: Tensor = _GeM.apply(features, self.power, window, torch.is_grad_enabled())
+        return fused
 
 
 class _GeM(torch.autograd.Function):

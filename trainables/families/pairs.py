@@ -32,7 +32,7 @@ from trainables.model import Batch, Model, Standardise, read_weights, saved_weig
 from trainables.sampling import Replaced
 from trainables.targets import target_for
 from trainables.training_settings import Pairs, RateDecay, Rules, Schedule
-from trainables.transforms.base import Augmentation, Front
+from trainables.transforms.base import Front, Unchanged
 from trainables.units import Fitted
 
 _ROWS_TO_STANDARDISE = 4096
@@ -132,14 +132,6 @@ class PairNetwork(nn.Module):
         return outputs
 
 
-class _Unchanged(Augmentation):
-    def random(self, batch: Tensor) -> Tensor:
-        return batch
-
-    def distinct_views(self, asked: int) -> int:
-        return 1
-
-
 class _Paired:
     """Fetches rows of features, each beside its partner's."""
 
@@ -163,7 +155,7 @@ class _Paired:
         front, target = Front(), target_for(task)
         front.shape = tuple(self(np.arange(1)).prepared.shape[1:])
         network = PairNetwork(front.shape, self.settings.width, target.outputs)
-        model = Model(front, _Unchanged(0), network, target, 1, self.metadata.shape[1])
+        model = Model(front, Unchanged(0), network, target, 1, self.metadata.shape[1])
         return model.to(team.device())
 
     def scores(self, model: Model, rows: Rows) -> Scores:
@@ -191,13 +183,7 @@ class FitPairs(Stage):
         model.target.fit(model.target.encode(fold.train_labels))
 
         training = Training(model, [self._phase(model, paired, fold)], "float32", False, seed)
-        losses: list[float] = []
-        if saved := past.checkpoint.resume(lambda: training.state_dict() | {"curve": losses}):
-            training.load_state_dict(saved)
-            losses = saved["curve"]
-        for beat in training:
-            losses += [] if beat.epoch_loss is None else [beat.epoch_loss]
-            yield beat.done
+        losses = yield from training.resuming(past.checkpoint)
         predictions = {part: paired.scores(model, rows) for part, rows in fold.to_predict.items()}
         if not all(np.isfinite(scores).all() for scores in predictions.values()):
             raise DivergedError("the predictions are not finite")

@@ -88,3 +88,11 @@ class Augmentation:
         changes = (sobol.draw(lap + 2)[-1].to(batch.device) - 0.5) * self.strength
         symmetries = torch.full((len(batch),), symmetry, device=batch.device)
         return self.apply(batch, symmetries, changes.expand(len(batch), -1), noisy=False)
+
+
+class Unchanged(Augmentation):
+    def random(self, batch: Tensor) -> Tensor:
+        return batch
+
+    def distinct_views(self, asked: int) -> int:
+        return 1
