@@ -14,6 +14,7 @@ from trainables.model import Model
 from trainables.targets import Target
 from trainables.transforms.base import Front, Unchanged
 
+_SAMPLED_SIDE = 64
 _RIPPLE_PIXELS = 12
 """Between the points that move independently."""
 
@@ -56,13 +57,18 @@ class PageModel(Model):
         outputs: Tensor = self.network(inputs, metadata)
         return outputs
 
-    def scaled(self, raw: Tensor) -> Tensor:
-        pixels = raw.float() if raw.shape[1] == self.front.shape[0] else raw.float().mean(1, True)
+    def scaled(self, raw: Tensor, parts: Tensor | None = None) -> Tensor:
+        """Whole pages, or a part of each as it would be in the whole."""
+        pixels = self._floats(raw if parts is None else parts)
         if self.pixels == "unit":
             return pixels.div_(255)
-        some = pixels[:, :, ::4, ::4].flatten(2)
+        step = max(1, self.page_side // _SAMPLED_SIDE)
+        some = self._floats(raw[:, :, ::step, ::step]).flatten(2)
         paper, spread = some.median(dim=2).values, some.std(dim=2).clamp_min(8)
         return pixels.sub_(paper[..., None, None]).div_(spread[..., None, None])
+
+    def _floats(self, raw: Tensor) -> Tensor:
+        return raw.float() if raw.shape[1] == self.front.shape[0] else raw.float().mean(1, True)
 
     def crops(self, raw: Tensor, augment: PageAugment) -> Crops:
         """Boxes stay on the CPU, where it is cheap to find which are in a crop."""
@@ -79,18 +85,25 @@ class PageModel(Model):
         room = (self.page_side - side) / 2 + strength * side / 4
         centres = self.page_side / 2 + (2 * torch.rand(n_rows, 2) - 1) * room
 
-        theta = torch.cat([matrices * side, 2 * centres[..., None] - self.page_side], dim=2)
-        shape = [n_rows, 1, side, side]
-        grid = functional.affine_grid(theta.to(raw.device) / self.page_side, shape, False)
-        if ripple := augment.ripple * strength:
+        # Only the part of a page that its crop can reach is worth scaling.
+        ripple = augment.ripple * strength
+        span = min(self.page_side, math.ceil(side * matrices.abs().sum(2).max() + 10 * ripple + 4))
+        corners = (centres - span / 2).clamp(0, self.page_side - span).long()
+        parts = torch.stack(
+            [
+                one[:, y : y + span, x : x + span]
+                for one, (x, y) in zip(raw, corners.tolist(), strict=True)
+            ]
+        )
+        theta = torch.cat([matrices * side, 2 * (centres - corners)[..., None] - span], dim=2)
+        grid = functional.affine_grid(theta.to(raw.device) / span, [n_rows, 1, side, side], False)
+        if ripple:
             coarse = torch.randn(
                 n_rows, 2, *[math.ceil(side / _RIPPLE_PIXELS)] * 2, device=raw.device
             )
-            moves = functional.interpolate(
-                coarse * 2 * ripple / self.page_side, side, mode="bilinear"
-            )
+            moves = functional.interpolate(coarse * 2 * ripple / span, side, mode="bilinear")
             grid += moves.permute(0, 2, 3, 1)
-        pixels = functional.grid_sample(self.scaled(raw), grid, align_corners=False)
+        pixels = functional.grid_sample(self.scaled(raw, parts), grid, align_corners=False)
         if strength:
             gain, offset, noise = (
                 drawn(limit, 1, 1, 1).to(raw.device)
