@@ -5,6 +5,7 @@ import pytest
 
 from ensembling.metrics import METRICS
 from tests import commands, samples
+from tests.detection.pages import write_pages
 
 # No test may reach a user's own server or the model hub, whatever the shell has set.
 os.environ.pop("MLFLOW_TRACKING_URI", None)
@@ -33,3 +34,8 @@ def images(tmp_path_factory):
 @pytest.fixture(scope="session")
 def signals(tmp_path_factory):
     return samples.write_table(tmp_path_factory.mktemp("signals"), samples.signal)
+
+
+@pytest.fixture(scope="session")
+def pages(tmp_path_factory):
+    return write_pages(tmp_path_factory.mktemp("pages"))

@@ -9,8 +9,13 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from trainables.data.layout import BOXED
+from trainables.families import FAMILIES
+
 SCRATCH = tempfile.TemporaryDirectory()
 CLASSES = ("ant", "bee", "cat")
+LABELLING = {name: one for name, one in FAMILIES.items() if BOXED not in one.input_kinds}
+"""The families that give a row one label. `tests/detection` covers the others."""
 
 
 def image(stem, label, rng):

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from tests.samples import oof_of, prepared, quick, run_here, search_here, spec
+from tests.samples import LABELLING, oof_of, prepared, quick, run_here, search_here, spec
 from trainables import chain, loop, memory
-from trainables.families import FAMILIES, network
+from trainables.families import network
 from trainables.home import Home
 from trainables.model import Model
 from trainables.trial import Runner
@@ -27,7 +27,7 @@ def steps(monkeypatch):
     return taken
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", LABELLING)
 def test_a_trial_killed_every_few_yields_ends_as_an_undisturbed_one(
     family, signals, tmp_path, monkeypatch, steps
 ):

@@ -7,10 +7,18 @@ import pandas as pd
 import pytest
 
 import unshaken
-from tests.samples import every_phase, image, oof_of, quick, search_here, spec, write_table
-from trainables.families import FAMILIES
+from tests.samples import (
+    LABELLING,
+    every_phase,
+    image,
+    oof_of,
+    quick,
+    search_here,
+    spec,
+    write_table,
+)
 
-CASES = [(name, kind) for name, family in FAMILIES.items() for kind in family.input_kinds]
+CASES = [(name, kind) for name, family in LABELLING.items() for kind in family.input_kinds]
 LABELS = {
     "auc": lambda rng, n: rng.permutation(np.arange(n) % 2),
     "log_loss": lambda rng, n: rng.permutation(np.arange(n) % 3),

@@ -12,9 +12,9 @@ import torch
 import unshaken
 from platform.results import predictions
 from tests.commands import Command
-from tests.samples import oof_of, prepared, quick, search_here, spec
+from tests.detection import pages as detection
+from tests.samples import LABELLING, oof_of, prepared, quick, search_here, spec
 from trainables import chain, feed, memory
-from trainables.families import FAMILIES
 from trainables.timing import available_precisions
 from trainables.trial import Runner
 
@@ -29,7 +29,7 @@ def learning(family, **changes):
     return {family: quick(family, epochs=12, learning_rate=5e-3, **changes)}
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", LABELLING)
 def test_a_family_learns_in_half_precision_and_predicts_the_same_on_a_cpu(
     family, signals, tmp_path
 ):
@@ -96,3 +96,12 @@ def test_a_search_finds_the_gpus(workers, images, tmp_path):
     labels = command.workspace.problem.train.labels
     for record in command.workspace.trials():
         assert np.mean(predictions(command.workspace, record, "oof").argmax(axis=1) == labels) > 0.8
+
+
+def test_a_detector_learns_in_half_precision_with_every_part(pages, tmp_path):
+    half = {"precision": available_precisions()[-1]}
+    settings = detection.every_part(
+        30, proposer=half, classifier=half, corrector={"apply": "if_better"}
+    )
+    search_here(detection.spec(pages, settings), tmp_path)
+    assert unshaken.blend(tmp_path).score > 0.8

@@ -16,14 +16,13 @@ import unshaken
 from platform.results import predictions
 from platform.tracking import connect_to, trial_runs
 from tests.commands import PATIENCE, Command
-from tests.samples import oof_of, quick, search_here, spec, unit_times
-from trainables.families import FAMILIES
+from tests.samples import LABELLING, oof_of, quick, search_here, spec, unit_times
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "own_model"
 
 
 def every_family(root, **changes):
-    families = {name: quick(name, epochs=6, pseudo_label={"rounds": 1}) for name in FAMILIES}
+    families = {name: quick(name, epochs=6, pseudo_label={"rounds": 1}) for name in LABELLING}
     return spec(root, families, threads=1, **changes)
 
 
@@ -52,7 +51,7 @@ def test_a_search_in_warm_actors_survives_a_lost_worker_and_ctrl_c_then_resumes(
     assert second.wait() == 0, second.output
     second.check_it_kept_to_itself()
     assert kept.items() <= unit_times(second.workspace.root).items()
-    for words in (f"{len(FAMILIES)} complete", "90% interval", "unshaken blend runs/spec"):
+    for words in (f"{len(LABELLING)} complete", "90% interval", "unshaken blend runs/spec"):
         assert words in second.output
     workspace = second.workspace
     summary = json.loads((workspace.root / "summary.json").read_text())
@@ -61,7 +60,7 @@ def test_a_search_in_warm_actors_survives_a_lost_worker_and_ctrl_c_then_resumes(
         assert (workspace.root / name).exists()
     store = connect_to(workspace)
     runs = store.client.search_runs([store.experiment_id], "tags.`unshaken.kind` = 'trial'")
-    assert [run.info.status for run in runs] == ["FINISHED"] * len(FAMILIES)
+    assert [run.info.status for run in runs] == ["FINISHED"] * len(LABELLING)
 
     undisturbed = search_here(tree, tmp_path / "undisturbed")
     for record in workspace.trials():
@@ -72,14 +71,14 @@ def test_a_search_in_warm_actors_survives_a_lost_worker_and_ctrl_c_then_resumes(
 
 def test_every_family_trains_on_two_workers_and_a_pruned_trial_frees_them(signals, tmp_path):
     tree = every_family(signals, workers=2, metric="log_loss")
-    tree["families"] = {name: quick(name, epochs=10, learning_rate=5e-3) for name in FAMILIES}
+    tree["families"] = {name: quick(name, epochs=10, learning_rate=5e-3) for name in LABELLING}
     tree["families"]["branch_cnn"]["learning_rate"] = [5e-3, 1e-9, 1e30]
     command = Command(tmp_path, tree)
     assert command.wait() == 0, command.output
     command.check_it_kept_to_itself()
     workspace = command.workspace
-    defaults, others = workspace.trials()[: len(FAMILIES)], workspace.trials()[len(FAMILIES) :]
-    assert [record.state for record in defaults] == ["complete"] * len(FAMILIES)
+    defaults, others = workspace.trials()[: len(LABELLING)], workspace.trials()[len(LABELLING) :]
+    assert [record.state for record in defaults] == ["complete"] * len(LABELLING)
     assert sorted(record.state for record in others) == ["failed", "pruned"]
     for record in defaults:
         right = (

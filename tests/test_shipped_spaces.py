@@ -8,6 +8,7 @@ from ensembling.table import Task
 from platform.space_parsing import check_input_kind
 from platform.spec import load_search
 from platform.spec_files import SHIPPED
+from tests.samples import LABELLING
 from trainables.data.layout import Layout, PairColumns
 from trainables.families.base import Context
 from trainables.loop import Lesson, Phase, Stepper
@@ -40,6 +41,7 @@ SPACES = [
     )
     for file in sorted(SHIPPED.rglob("*.yaml"))
     for space in load_search(file, [], {}).spaces
+    if space.family.name in LABELLING
 ]
 
 

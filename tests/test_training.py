@@ -8,12 +8,12 @@ import pytest
 import safetensors.torch
 
 import unshaken
-from tests.samples import oof_of, quick, search_here, spec
+from tests.samples import LABELLING, oof_of, quick, search_here, spec
 from trainables import feed, memory
-from trainables.families import FAMILIES, network
+from trainables.families import network
 from trainables.units import Unit
 
-CASES = [(name, kind) for name, family in FAMILIES.items() for kind in family.input_kinds]
+CASES = [(name, kind) for name, family in LABELLING.items() for kind in family.input_kinds]
 
 
 @pytest.mark.parametrize(("family", "kind"), CASES)

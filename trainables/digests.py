@@ -18,5 +18,8 @@ def seed_from(*parts: object) -> int:
 @cache
 def code_version() -> str:
     """Changes with any source file that could change what a worker computes."""
-    files = sorted(Path(__file__).parent.rglob("*.py"))
+    folders = ("trainables", "ensembling/boxes", "ensembling/metrics")
+    files = sorted(
+        file for one in folders for file in (Path(__file__).parents[1] / one).rglob("*.py")
+    )
     return digest([file.read_text(encoding="utf-8") for file in files])

@@ -14,7 +14,9 @@ from ensembling.metrics import METRICS
 from ensembling.metrics.base import decide, indicators
 from ensembling.table import Task, Truth
 
-CASES = [(name, kind) for name, metric in METRICS.items() for kind in metric.kinds]
+CASES = [
+    (name, kind) for name, metric in METRICS.items() for kind in metric.kinds if kind != "detection"
+]
 
 
 def awkward(kind, seed, weighted):
