@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ensembling.blenders import BLENDERS
+from ensembling.boxes.pages import are_pages
 from ensembling.cross_fit import CrossFit, splits_groups
 from ensembling.errors import InputError, look_up, some_of
 from ensembling.leaderboard import FEW_GROUPS, Leaderboard, simulate
@@ -124,7 +125,7 @@ def blend_members(problem: Problem, members: Sequence[Member], options: BlendOpt
         )
         methods[name] = MethodScore(blend, tally.score(), in_sample)
         # Where the folds chose differently, the chosen method also competes on its rivals' terms.
-        if name != method or not np.array_equal(answers, chosen.answers):
+        if name != method or not _are_equal(answers, chosen.answers):
             tallies[name] = tally
     for place, at in enumerate(order):
         if place < _MOST_ON_BOARD or members[at].name in options.public_scores:
@@ -148,6 +149,14 @@ def _methods(options: BlendOptions, n_members: int, task: Task) -> tuple[list[st
     able = [name for name, one in BLENDERS.items() if one.averages or task.kind != "detection"]
     wanted = dict.fromkeys([*_USUAL_CANDIDATES, *options.candidates] if n_members > 1 else ["mean"])
     return [name for name in wanted if name in able], able * (options.method == "all")
+
+
+def _are_equal(first: Answers, second: Answers) -> bool:
+    return (
+        all(map(np.array_equal, first, second))
+        if are_pages(first)
+        else np.array_equal(first, second)
+    )
 
 
 def _score(blend: Blend, truth: Truth, scores: Scores) -> float:

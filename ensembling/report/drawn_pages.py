@@ -71,6 +71,6 @@ def _drawn(outcome: Outcome, row: int, f1: float) -> DrawnPage:
         Image.fromarray(pixels.transpose(1, 2, 0).squeeze()).save(file, "JPEG")
         jpeg = base64.b64encode(file.getvalue()).decode()
     places = centres(given)
-    columns = [places[column].round(1).tolist() for column in columns_of(places / size)]
+    columns = [places[column].round(1).tolist() for column in columns_of(given, size)]
     text_size = 0.5 * float(np.median(boxes[:, 3] - boxes[:, 1]))
     return DrawnPage(name, f1, size, jpeg, marks, columns, text_size)

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torchvision.ops import box_iou
 
-from ensembling.boxes.pages import centres, pages_of
+from ensembling.boxes.pages import pages_of
 from platform.spec import load_search
 from tests.detection.pages import TASK, boxes
 from trainables.data.layout import Layout
@@ -141,7 +141,7 @@ def test_a_crops_boxes_follow_its_pixels():
                 (ink.sum(axis) * (torch.arange(64) + 0.5)).sum() / ink.sum() for axis in (0, 1)
             ]
             np.testing.assert_allclose(centre, (edges[:2] + edges[2:]) / 2, atol=0.2)
-            assert ink.sum() == pytest.approx((edges[2:] - edges[:2]).prod(), rel=0.1)
+            assert 0.9 < ink.sum() / (edges[2:] - edges[:2]).prod() < 1.1
             checked += 1
     assert checked > 3
 
@@ -154,7 +154,7 @@ def test_corruption_has_the_measured_errors():
     errors = ErrorModel(pages_of([page] * 20), pages_of([found] * 20), np.full((20, 2), 1000.0), 4)
     np.testing.assert_allclose(errors.miss_rates, [0.2, 0, 0.1, 0.1], atol=0.01)
     rng = np.random.default_rng(0)
-    texts = [errors.corrupt(page[:, 4], centres(page) / 1000, rng) for _ in range(150)]
+    texts = [errors.corrupt(page, np.full(2, 1000), rng) for _ in range(150)]
     given, true, missed, sure = (
         np.concatenate([getattr(text, name) for text in texts])
         for name in ("labels", "true_labels", "missed_labels", "confidences")

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import unshaken
-from ensembling.boxes.pages import UNKNOWN, centres
+from ensembling.boxes.pages import UNKNOWN
 from ensembling.boxes.reading_order import reading_order
 from ensembling.errors import InputError
 from platform.spec import load_search
@@ -149,7 +149,7 @@ def test_composed_pages_follow_the_text_and_share_no_glyph_between_books(tmp_pat
     problem = unshaken.init(tmp_path / "pages", tmp_path / "spec.yaml").problem
     assert (problem.train.groups.tolist(), len(problem.test_ids)) == ([0, 1, 0, 1], 2)
     read = np.concatenate(
-        [page[reading_order(centres(page) / 512), 4] for page in problem.train.labels]
+        [page[reading_order(page, (512, 512)), 4] for page in problem.train.labels]
     )
     assert len(read) > 300
     assert read.tolist() == [at % 3 for at in range(len(read))]

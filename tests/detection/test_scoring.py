@@ -125,8 +125,9 @@ def test_columns_are_read_from_the_right_and_a_parted_one_from_its_top():
         (0.1, 0.1),
     ]
     shuffled = np.random.default_rng(0).permutation(len(places))
-    assert shuffled[reading_order(np.array(places)[shuffled])].tolist() == [*range(len(places))]
-    assert len(reading_order(np.empty((0, 2)))) == 0
+    page = boxes(*(point(1000 * x, 1000 * y) for x, y in places))
+    assert shuffled[reading_order(page[shuffled], (1000, 1000))].tolist() == [*range(len(places))]
+    assert len(reading_order(page[:0], (1000, 1000))) == 0
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from ensembling.boxes.pages import LABEL, Boxes, Pages, centres, joined, pages_of, tidied
+from ensembling.boxes.pages import LABEL, Boxes, Pages, joined, pages_of, tidied
 from ensembling.metrics.point_f1 import PointF1, f1_of, page_terms
 from trainables import team
 from trainables.data.dataset import Fold, Rows
@@ -66,7 +66,7 @@ class Texts(Examples):
     def _window(
         self, boxes: Boxes, size: NDArray[Any], rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
-        model, page = self.model, self.errors.corrupt(boxes[:, LABEL], centres(boxes) / size, rng)
+        model, page = self.model, self.errors.corrupt(boxes, size, rng)
         start = rng.integers(max(0, len(page.labels) - model.settings.window) + 1)
         at = slice(start, start + model.settings.window)
         present = (

@@ -115,7 +115,7 @@ class CorrectorModel(Model):
     def opinion(self, boxes: Boxes, size: NDArray[Any]) -> Opinion:
         if not len(boxes):
             return Opinion(boxes, boxes)
-        boxes = boxes[reading_order(centres(boxes) / size)]
+        boxes = boxes[reading_order(boxes, size)]
         labels, confidences, places = boxes[:, LABEL], boxes[:, CONFIDENCE], centres(boxes) / size
         self.eval()
         read = []

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ensembling.boxes.matching import MISSED, matches
-from ensembling.boxes.pages import CONFIDENCE, LABEL, Pages, centres, joined
+from ensembling.boxes.pages import CONFIDENCE, LABEL, Boxes, Pages, centres, joined
 from ensembling.boxes.reading_order import reading_order
 
 NONE = -1
@@ -63,18 +63,21 @@ class ErrorModel:
         self.confidence = np.array([_normal(kind[:, CONFIDENCE]) for kind in kinds])
         """The mean and the spread for right, wrong and false boxes."""
 
-    def corrupt(self, labels: NDArray[Any], places: Floats, rng: np.random.Generator) -> Corrupted:
+    def corrupt(self, true: Boxes, size: Floats, rng: np.random.Generator) -> Corrupted:
+        labels, places = true[:, LABEL], centres(true) / size
         n_false = rng.poisson(self.false_a_page)
         is_real = np.arange(len(labels) + n_false) < len(labels)
         labels = np.concatenate([labels, rng.choice(self.false_labels, n_false)]).astype(np.int64)
         places = np.concatenate([places, rng.random((n_false, 2))])
         seen = places + rng.normal(*self.shift, places.shape)
-        order = reading_order(seen)
+        half = np.median(true[:, 2:4] - true[:, :2], axis=0) / 2 if len(true) else 0
+        order = reading_order(np.hstack([seen * size - half, seen * size + half]), size)
         labels, places, seen, is_real = labels[order], places[order], seen[order], is_real[order]
 
-        n_classes = len(self.miss_rates)
+        present, classes = np.unique(labels, return_inverse=True)
+        n_classes = len(present)
         raised = np.where(rng.random(n_classes) < 0.5, rng.uniform(1, _MOST_RAISED, n_classes), 1)
-        is_missed = is_real & (rng.random(len(labels)) < (self.miss_rates * raised)[labels])
+        is_missed = is_real & (rng.random(len(labels)) < self.miss_rates[labels] * raised[classes])
         given = labels.copy()
         for at in np.flatnonzero(is_real & (rng.random(len(labels)) < self.wrong_rates[labels])):
             given[at] = self._mistaken_for(labels[at], rng)
