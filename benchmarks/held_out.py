@@ -3,7 +3,7 @@
 python -m benchmarks.held_out DATA SOLUTION.csv METRIC BUDGET OUT [SPEC]
 
 SOLUTION.csv has `file` and `label` for the rows of DATA/test.csv. scikit-learn does the scoring.
-A SPEC takes the place of the one that `init` writes.
+A SPEC takes the place of the one that `init` writes, and each of its spaces is then scored alone.
 """
 
 import json
@@ -15,6 +15,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from sklearn import metrics
+
+import unshaken
+from platform.workspace import Workspace
 
 
 def command(*arguments):
@@ -34,6 +37,19 @@ def score(metric, labels, submission):
         levels = labels.astype(int), submission.label.astype(int)
         return metrics.cohen_kappa_score(*levels, weights="quadratic")
     return metrics.accuracy_score(labels, submission.label)
+
+
+def each_space_alone(out):
+    """And the recipe's own networks together. Each blend replaces the last in `out`."""
+    records = [record for record in Workspace(Path(out)).trials() if record.can_blend]
+    choices = {
+        space: [r for r in records if r.space == space] for space in {r.space for r in records}
+    }
+    choices["all of classic_cnn"] = [r for r in records if r.family == "classic_cnn"]
+    for name, chosen in sorted(choices.items()):
+        if chosen:
+            unshaken.blend(out, members=[record.name for record in chosen])
+            yield name, pd.read_csv(Path(out, "submission.csv"), dtype=str, index_col="file")
 
 
 if __name__ == "__main__":
@@ -61,3 +77,6 @@ if __name__ == "__main__":
     )
     print(f"predict differs from the submission by {difference}")
     print({name: round(each) for name, each in seconds.items()}, summary["trials"])
+    if given:
+        for name, submission in each_space_alone(out):
+            print(f"{name}: {score(metric, truth.label, submission.loc[truth.index]):.4f} held out")

@@ -9,12 +9,11 @@ data:
 metric: log_loss
 folds: 10
 screen: 1 # One long training on nine tenths of the rows beats several short ones.
-budget: 15m
+budget: 12m
 families:
   plain_cnn: &training
-    width: 24
+    width: 32
     size: 32
-    epochs: 25
     batch_size: 128
     optimiser: muon
     learning_rate: 0.01
@@ -28,7 +27,6 @@ families:
     design: cxxnet
     width: 0.125
     size: 48
-    epochs: 28
   googlenet:
     <<: *training
     family: classic_cnn
@@ -36,4 +34,4 @@ families:
     width: 0.125
     head_width: 0.125
     size: 48
-    epochs: 15
+  finer: {<<: *training, family: plain_cnn, width: 24, size: 48}

@@ -13,7 +13,7 @@ data:
   size: 256
 metric: kappa
 folds: 4
-budget: 10m
+budget: 8m
 families:
   frozen: # Pretrained features of both eyes, with a linear head.
     backbone: [efficientnet_b0, mobilenetv3_large_100]

@@ -9,10 +9,10 @@ data:
 metric: accuracy
 folds: 10
 screen: 1 # One long training on nine tenths of the rows beats several short ones.
-budget: 10m
+budget: 7m
 race: false
 families:
-  wide:
+  wide: &wide
     family: classic_cnn
     design: wide
     max_layers: 30
@@ -28,4 +28,9 @@ families:
     augment: {strength: 0.25, symmetry: mirror}
     tta: 8
     compile: false
+  phased:
+    <<: *wide
+    first_phase: {epochs: 10, learning_rate: 0.003, strength: 0.1}
+    second_phase: {epochs: 20, strength: 0.2}
+    augment: {strength: 0.35, symmetry: mirror}
 blend: {method: mean}

@@ -7,6 +7,7 @@ families:
   cxxnet: false
   googlenet: false
   plain_cnn: false
+  finer: false
   model5: &model5
     family: classic_cnn
     design: cxxnet

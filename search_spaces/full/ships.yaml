@@ -6,6 +6,7 @@ screen: null
 budget: 2d
 families:
   wide: false
+  phased: false
   published:
     family: classic_cnn
     design: wide

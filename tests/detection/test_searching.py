@@ -101,7 +101,7 @@ class Detected:
         for at, page in enumerate(pages):
             page[:, 5] = 0.95
             if self.errs:
-                page[at % 3 :: 3, 4:] = page[at % 3 :: 3, 4:] * (1, 0) + (1 + at % 2, 0.3)
+                page[at % 3 :: 3, 4:] = page[at % 3 :: 3, 4:] * (1, 0) + (1 + at // 2 % 2, 0.3)
                 page[:, 4] %= 3
         return pages
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 MOST_PIXELS = 80_000_000
-_LARGEST_DEFAULT_SIDE, _LARGEST_BOXED_SIDE = 256, 512
+_LARGEST_DEFAULT_SIDE, _LARGEST_BOXED_SIDE = 256, 768
 
 
 class Facts(NamedTuple):

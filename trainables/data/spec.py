@@ -94,7 +94,7 @@ class DataSpec(Settings):
         ge=8,
         le=4096,
         description="The side at which images are stored. "
-        "By default the median image's longer side, at most 256, or 512 in detection.",
+        "By default the median image's longer side, at most 256, or 768 in detection.",
     )
     fit: Literal["pad", "stretch"] = Field("stretch", description="How an image is made square.")
     crop: Literal["none", "eye"] = Field(
