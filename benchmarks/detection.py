@@ -95,10 +95,8 @@ def correcting(data, out):
                 for one in (corrected, plain)
             )
             gain = corrected.curves["correction_gain"][0]
-            print(
-                f"{detector}, {design}: {compared(problem.solution.labels, *answers)}; the gate saw {gain:+.3f}",
-                flush=True,
-            )
+            effect = compared(problem.solution.labels, *answers)
+            print(f"{detector}, {design}: {effect}; the gate saw {gain:+.3f}", flush=True)
 
 
 if __name__ == "__main__":

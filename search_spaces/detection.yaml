@@ -5,6 +5,6 @@ folds: 3
 budget: 20m
 families:
   faster_rcnn:
-    augment: {strength: {range: [0.3, 0.9]}}
+    augment: {strength: {range: [0.25, 0.65]}}
     proposer: {width: [16, 24]}
-    classifier: {width: [24, 32], grid: [2, 3]}
+    classifier: {width: [16, 24], blocks: [[0, 1, 2, 0], [0, 1, 1, 0]]}

@@ -9,7 +9,7 @@ data:
 metric: log_loss
 folds: 10
 screen: 1 # One long training on nine tenths of the rows beats several short ones.
-budget: 12m
+budget: 14m
 families:
   plain_cnn: &training
     width: 32

@@ -44,6 +44,7 @@ families:
       hidden_dropout: 0.5
       least_score: 0.5
       true_boxes: false
+      label_smoothing: 0
       boxes: 150
       optimiser: adamw
       learning_rate: 0.0002

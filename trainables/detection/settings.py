@@ -81,13 +81,14 @@ class Classifier(PageNetwork):
     )
     width: Count = Field(24, description="Channels of the first stage. Each later one doubles it.")
     pooling: Literal["align", "pool"] = Field("align", description="ROI Align, or ROI pooling.")
-    grid: int = Field(2, ge=1, le=14, description="The side to which a box's features are pooled.")
+    grid: int = Field(3, ge=1, le=14, description="The side to which a box's features are pooled.")
     hidden: Count = Field(256, description="Units of the dense layer.")
-    hidden_dropout: Rate = Field(0.1, description="After it.")
+    hidden_dropout: Rate = Field(0.3, description="After it.")
     boxes: Count = Field(48, description="The most proposals that it learns from in each crop.")
     least_score: Chance = Field(0.3, description="Of the proposals that it learns from.")
     true_boxes: bool = Field(True, description="Learn from the true boxes as well.")
-    label_smoothing: Rate = Field(0, description="The share of a label spread over all classes.")
+    label_smoothing: Rate = Field(0.1, description="The share of a label spread over all classes.")
+    learning_rate: LearningRate = 0.01
 
 
 class Detect(Settings):
@@ -110,7 +111,7 @@ class PageAugment(Settings):
     zoom: float = Field(0.5, ge=0, description="The log of the scale of both axes.")
     aspect: float = Field(0.3, ge=0, description="The log of one axis's gain and the other's loss.")
     slant: float = Field(0.2, ge=0, le=0.5, description="Each axis's lean, in radians.")
-    ripple: float = Field(3, ge=0, description="The spread of a smooth distortion, in pixels.")
+    ripple: float = Field(2, ge=0, description="The spread of a smooth distortion, in pixels.")
     contrast: float = Field(1, ge=0, description="The log of a gain on every pixel.")
     brightness: float = Field(0.6, ge=0, description="An offset, in the units of `pixels`.")
     noise: float = Field(0.3, ge=0, description="Normal noise's largest spread, in those units.")
