@@ -62,6 +62,15 @@ def search(data, out, budget, setting):
     print(f"\n{seconds:.0f} s. The blend against the best member, {best.name}, at its best cut")
     print("Out of fold:", compared(problem.train.labels, outcome.answers, alone[best.name]))
     if problem.solution:
+        cuts = (
+            outcome.blend.rule.thresholds,
+            best_cut(problem.solution, test := outcome.predict("test")),
+        )
+        answers = (F1.answers(problem.task, test, cut) for cut in cuts)
+        print(
+            f"The fitted cut against hindsight's, {cuts}:",
+            compared(problem.solution.labels, *answers),
+        )
         fused = outcome.blend.rule.answers(outcome.predict("test"))
         print(
             "Test pages:",
@@ -76,7 +85,7 @@ def correcting(data, out):
     tree["data"] |= {"root": data, "solution": "solution.csv"}
     for detector, epochs in DETECTORS.items():
         for design in ("gru", "attention", "transformer"):
-            corrector = {"design": design, "epochs": 30, "apply": "always", "reach": 0.3}
+            corrector = {"design": design, "epochs": 30, "apply": "always"}
             settings = {
                 "proposer": {"epochs": 2},
                 "classifier": {"epochs": epochs},

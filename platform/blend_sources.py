@@ -17,7 +17,7 @@ from ensembling.target_table import Columns, read_target, with_sample_submission
 from platform.mlflow_store import Store, chosen_uri, connect
 from platform.weights import has_weights
 from platform.workspace import Workspace
-from trainables.data.dataset import Dataset
+from trainables.data.dataset import INPUTS, Dataset
 
 if TYPE_CHECKING:
     from mlflow.entities import Run
@@ -87,7 +87,7 @@ def from_search(workspace: Workspace, request: Request, options: BlendOptions) -
         if problem.task.kind not in kinds:
             raise InputError(f"{request.metric} does not suit this {problem.task.kind} task.")
         problem = replace(problem, metric=str(request.metric))
-    if problem.task.kind == "detection":
+    if problem.task.kind == "detection" and (workspace.data / INPUTS).exists():  # Not from S3.
         problem = replace(problem, picture_of=Dataset(workspace.data, "").picture)
     store, shelf = _open_search(workspace)
     gathering = Gathering(problem, "the search", check_folds=options.check_folds)

@@ -22,6 +22,7 @@ from platform import starter_spaces
 from platform.competitions import competition_in
 from platform.mistakes import validated
 from platform.recognising import Found, Hints, recognise
+from platform.recognising_coco import coco_in
 from platform.s3.urls import errors_by_url, is_url, shown
 from platform.spec_files import find_spec, read_tree
 from trainables.data.layout import Layout
@@ -63,7 +64,8 @@ def init(
 
         data = fetched(data, with_neighbours=True)
     path, is_told = Path(data).expanduser().resolve(), label or group or fold
-    found = (None if is_told else competition_in(path)) or recognise(path, hints)
+    found = None if is_told else competition_in(path)
+    found = found or coco_in(path, hints) or recognise(path, hints)
     if found.may_be_ordered and not metric:
         found.remarks.append("If the labels are levels or amounts, pass --metric kappa or rmse.")
     found.metric = metric or found.metric
@@ -75,6 +77,9 @@ def init(
     source = open_source(data_spec, metric_in_use)
     layout = source.layout()
     SubmissionLayout.of(source.problem)
+    if layout.is_boxed and (side := starter_spaces.side_for_boxes(source)) < layout.shape[-1]:
+        found.data["size"] = side
+        layout = layout.model_copy(update={"shape": (layout.shape[0], side, side)})
 
     def available(backbones: Sequence[str]) -> list[str]:
         names = [name for name in backbones if can_fetch(name)]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,8 @@ import pandas as pd
 from ensembling.boxes.cells import PATTERN as BOXES
 from ensembling.csv_tables import UNNAMED, find_column, match_name, read_table
 from ensembling.errors import InputError, some_of
+from platform.spec_files import find_spec, read_tree
 from trainables.data.arrays import is_array, keys_of, open_array
-from trainables.data.coco import is_coco, read_rows
 from trainables.data.listing import label_frame
 from trainables.data.locating import FileIndex
 
@@ -23,7 +23,6 @@ _GROUP = (
     r"|video|recording|book|slide|lesion)s?(.?(id|name|no|number))?"
 )
 _FILE = r"(file|image|img|audio|clip|f)?.?(name|path|file|id)?"
-_BOOK = r"(?P<book>[a-zA-Z]+|[^_-]+)"
 _MOST_NUMBERED_CLASSES = 20
 
 
@@ -57,22 +56,24 @@ def recognise(path: Path, hints: Hints) -> Found:
     root = path if path.is_dir() else path.parent
     entries = sorted(entry for entry in root.iterdir() if entry.name[0] not in "._")
     tables = [entry for entry in entries if entry.suffix.lower() in (".csv", ".tsv")]
-    sample = _named(tables, _SAMPLE)
+    sample = first_named(tables, _SAMPLE)
     tables = [table for table in tables if table != sample]
     folders = [entry for entry in entries if entry.is_dir()]
     arrays = _arrays([path] if path.is_file() and path.suffix == ".npz" else entries)
 
-    table = path if path in tables else _named(tables, "train", r"train.*", r".*labels?", "meta.*")
-    table = table or (tables[0] if len(tables) == 1 and not _named(tables, "test.*") else None)
-    inputs = _named(
+    table = (
+        path if path in tables else first_named(tables, "train", r"train.*", r".*labels?", "meta.*")
+    )
+    table = table or (tables[0] if len(tables) == 1 and not first_named(tables, "test.*") else None)
+    inputs = first_named(
         arrays, r"x.?train|train.?(x|images|data|signals)", r"x|images|data|signals|train"
     )
-    if coco := _coco_files(path, root) if not table or is_coco(path) else []:
-        return _from_coco(root, coco, folders, hints)
     if inputs or (path.is_file() and is_array(path)):
         found = _from_arrays(root, inputs or path, arrays, table, hints)
     elif table:
-        found = _from_table(root, table, _named(tables, "test", r"test.*"), sample, folders, hints)
+        found = _from_table(
+            root, table, first_named(tables, "test", r"test.*"), sample, folders, hints
+        )
     else:
         found = _from_class_folders(root, folders, hints)
     if sample and found.data.get("test"):
@@ -82,7 +83,7 @@ def recognise(path: Path, hints: Hints) -> Found:
     return found
 
 
-def _named(paths: Iterable[Path], *patterns: str) -> Path | None:
+def first_named(paths: Iterable[Path], *patterns: str) -> Path | None:
     """The first path to match, trying the patterns in turn. An archive's array goes by its key."""
     names = {path: path.name.partition(".npz:")[2] or path.stem for path in paths}
     matches = (p for one in patterns for p, name in names.items() if re.fullmatch(one, name, re.I))
@@ -101,8 +102,10 @@ def _from_class_folders(root: Path, folders: list[Path], hints: Hints) -> Found:
     if hints.group or hints.fold:
         raise InputError(f"{root} has no table, so there is no column for --group or --fold.")
     # `trainers` and `test_tube` may be classes, unless the first holds folders of its own.
-    train = _named([each for each in folders if any(map(Path.is_dir, each.iterdir()))], r"train.*")
-    test = _named(folders, r"test.*" if train else r"test(ing)?")
+    train = first_named(
+        [each for each in folders if any(map(Path.is_dir, each.iterdir()))], r"train.*"
+    )
+    test = first_named(folders, r"test.*" if train else r"test(ing)?")
     classes = [each for each in (train or root).iterdir() if each.is_dir() and each != test]
     if len(classes := [each for each in classes if each.name[0] not in "._"]) < 2:
         inner = f" Try {classes[0]}." if classes else ""
@@ -112,72 +115,32 @@ def _from_class_folders(root: Path, folders: list[Path], hints: Hints) -> Found:
         )
     found = Found(root, "class folders", metric="auc" if len(classes) == 2 else "accuracy")
     found.data = {"train": train.name if train else ".", "test": test and test.name}
-    if train and (extra := _named(folders, r"val(id(ation)?)?")):
+    if train and (extra := first_named(folders, r"val(id(ation)?)?")):
         found.data["extra"] = extra.name
         found.remarks.append(f"{extra.name}/ is trained on: the folds do the validating.")
-    return found
-
-
-def _coco_files(path: Path, root: Path) -> list[Path]:
-    """The one that was named, or else the training one comes first."""
-    files = sorted([*root.glob("*.json"), *root.glob("*/*.json")])
-    train = (
-        path
-        if is_coco(path)
-        else _of_part(files, "train") or _named(files, r".*(coco|annot|instances).*")
-    )
-    return [train, *(file for file in files if file != train)] if train else []
-
-
-def _of_part(files: Sequence[Path], part: str) -> Path | None:
-    """By its own name or its folder's, as exports of COCO files go either way."""
-    return _named(files, f".*{part}.*") or next((f for f in files if f.parent.name == part), None)
-
-
-def _from_coco(root: Path, files: list[Path], folders: list[Path], hints: Hints) -> Found:
-    train, found = files[0], Found(root, "boxes in a COCO file", metric="point_f1")
-    if train.parent.name == "annotations" == root.name:  # The images are beside that folder.
-        found.root, folders = root.parent, [each for each in root.parent.iterdir() if each.is_dir()]
-    test_folder = _named(folders, r"test.*")
-    parts = {
-        "train": train,
-        "extra": _of_part(files[1:], "val"),
-        "test": _of_part(files[1:], "test"),
-    }
-    for part, file in parts.items():
-        if file is not None:
-            frame = read_rows(file, "file", "label")
-            near = _named(folders, {"extra": "val"}.get(part, part) + ".*")
-            _, folder = _file_column(frame[["file"]], [near, file.parent, found.root])
-            found.data[part] = file.relative_to(found.root).as_posix()
-            if folder.is_absolute() and folder != found.root:
-                found.data[f"{part}_files"] = folder.relative_to(found.root).as_posix()
-    found.data.setdefault("test", test_folder and test_folder.name)
-    if "extra" in found.data:
-        found.remarks.append(f"{found.data['extra']} is trained on: the folds do the validating.")
-    frame = read_rows(train, "file", "label")
-    _add_columns(found, frame, train, None, None, ["file"], replace(hints, label=["label"]))
     return found
 
 
 def _from_arrays(
     root: Path, inputs: Path, arrays: list[Path], table: Path | None, hints: Hints
 ) -> Found:
-    labels = _named(arrays, r"y.?train|train.?(y|labels?)", r"y|labels?|targets?") or table
+    labels = first_named(arrays, r"y.?train|train.?(y|labels?)", r"y|labels?|targets?") or table
     if labels is None:
         raise InputError(f"{inputs} has no labels beside it, such as y_train.npy or train.csv.")
-    test = _named(arrays, r"x.?test|test(.?(x|images|data|signals))?")
+    test = first_named(arrays, r"x.?test|test(.?(x|images|data|signals))?")
     found = Found(root, f"an array of shape {open_array(inputs).shape}")
     found.data = {"train": inputs.name, "labels": labels.name, "test": test and test.name}
     frame = label_frame(labels, "label") if is_array(labels) else read_table(labels)
-    listed = _named(root.glob("*.[ct]sv"), r"test.*") if test and not is_array(labels) else None
+    listed = (
+        first_named(root.glob("*.[ct]sv"), r"test.*") if test and not is_array(labels) else None
+    )
     test_frame = read_table(listed) if listed else None
     found.data |= {"test_table": listed.name} if listed else {}
     ids = [
         c for c in frame.columns if re.fullmatch(r"(.*[\W_])?id", c, re.I) and frame[c].is_unique
     ]
     found.data |= {"id": ids[0]} if ids else {}
-    _add_columns(found, frame, labels, test_frame, None, ids[:1], hints)
+    add_columns(found, frame, labels, test_frame, None, ids[:1], hints)
     return found
 
 
@@ -190,20 +153,20 @@ def _from_table(
     hints: Hints,
 ) -> Found:
     frame, found = read_table(table), Found(root, "a table of files")
-    file, folder = _file_column(frame, [_named(folders, r"train.*"), root])
+    file, folder = find_files(frame, [first_named(folders, r"train.*"), root])
     if file is None:
         raise InputError(
             f"No column of {table} names files under {root}. Its columns are "
             f"{some_of(list(frame.columns))}, and its first row is {some_of(list(frame.iloc[0]))}."
         )
-    test_folder = _named(folders, r"test.*")
+    test_folder = first_named(folders, r"test.*")
     found.data = {"train": table.name, "test": None, "file": file}
     found.data |= {} if folder == root else {"train_files": folder.name}
     submission = read_table(sample) if sample else None
     test_frame = read_table(test) if test else None
     listed = test_frame if test else submission
     if listed is not None and (column := match_name(listed.columns, file)):
-        names, test_root = _file_column(listed[[column]], [test_folder, root])
+        names, test_root = find_files(listed[[column]], [test_folder, root])
         if names is not None:
             found.data["test"] = (test or sample or table).name
             found.data |= {} if test_root == root else {"test_files": test_root.name}
@@ -218,11 +181,11 @@ def _from_table(
     in_test = test_frame is None or match_name(test_frame.columns, id_name or "")
     if id_name and id_name != file and frame[id_name].is_unique and in_test:
         found.data["id"] = id_name
-    _add_columns(found, frame, table, test_frame, submission, [file, id_name or file], hints)
+    add_columns(found, frame, table, test_frame, submission, [file, id_name or file], hints)
     return found
 
 
-def _file_column(frame: pd.DataFrame, folders: list[Path | None]) -> tuple[str | None, Path]:
+def find_files(frame: pd.DataFrame, folders: list[Path | None]) -> tuple[str | None, Path]:
     """The column most of whose first cells name files, and the folder that they are in."""
     indexes = [FileIndex(folder) for folder in folders if folder]
     columns = sorted(frame.columns, key=lambda name: not re.fullmatch(_FILE, name, re.I))
@@ -236,7 +199,7 @@ def _file_column(frame: pd.DataFrame, folders: list[Path | None]) -> tuple[str |
     return None, Path()
 
 
-def _add_columns(
+def add_columns(
     found: Found,
     frame: pd.DataFrame,
     path: Path,
@@ -285,8 +248,9 @@ def _are_boxes(cells: "pd.Series[str]") -> bool:
 
 def _group_by_book(found: Found, names: "pd.Series[str]") -> None:
     """Pages of characters, as the Kuzushiji data set names them."""
-    if names.map(lambda name: Path(name).name).str.extract(_BOOK)["book"].nunique() > 1:
-        found.data |= {"name_pattern": _BOOK, "group": "book"}
+    pattern = read_tree(find_spec("search_spaces/kuzushiji"))["data"]["name_pattern"]
+    if names.map(lambda name: Path(name).name).str.extract(pattern)["book"].nunique() > 1:
+        found.data |= {"name_pattern": pattern, "group": "book"}
 
 
 def _label_columns(

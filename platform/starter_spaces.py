@@ -3,13 +3,19 @@
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
+from ensembling.boxes.pages import counts_of, joined
 from trainables.data.layout import Layout
+from trainables.data.metadata import original_sizes
+from trainables.data.source import Source
 
 # On a CPU: quick ones whose errors differ.
 _CPU_BACKBONES = ("mobilenetv3_large_100", "efficientnet_b0", "resnet18")
 _GPU_BACKBONES = ("convnext_tiny", "efficientnet_b0", "resnet50")
 _PIXELS_A_CORE = 5e7
 """What a core takes through the three CPU backbones in about two minutes."""
+_LARGEST_BOX = 80
 
 Available = Callable[[Sequence[str]], list[str]]
 """Which of these backbones' weights can be had."""
@@ -23,6 +29,15 @@ def families(layout: Layout, rows: int, cores: int, gpu: bool, available: Availa
         return _audio(gpu)  # Networks trained on photographs help here only once fine-tuned.
     pretrained = _pretrained(layout, rows, cores, gpu, available)
     return [*pretrained, *(_audio(gpu) if layout.is_audio else _images(gpu))]
+
+
+def side_for_boxes(source: Source) -> int:
+    """The largest stored size at which nine boxes in ten suit the detector's default crops."""
+    pages = source.problem.train.labels
+    sizes = original_sizes(source.metadata[: len(pages)]).repeat(counts_of(pages), axis=0)
+    boxes = joined(pages)
+    share = np.nanquantile(((boxes[:, 2:4] - boxes[:, :2]) / sizes).max(axis=1), 0.9)
+    return max(128, 32 * int(_LARGEST_BOX / max(share, 1e-3) / 32))
 
 
 def _pretrained(

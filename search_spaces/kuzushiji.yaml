@@ -9,3 +9,10 @@ data:
   label: labels
   name_pattern: (?P<book>[a-zA-Z]+|[^_-]+)
   group: book
+families:
+  faster_rcnn:
+    proposer: {colour: false}
+    classifier: {colour: false, copies: [1, 2], block_dropout: [0, 0.1]}
+    detect: {overlap: 0.45}
+    pseudo_label: {rounds: [0, 1]}
+    corrector: {epochs: [0, 10]}

@@ -16,14 +16,19 @@ _FEWEST_A_SIDE = 20
 """A page of larger characters is taken for a part of one, or no two would be in reach."""
 
 
+def on_a_whole_page(boxes: NDArray[Any], size: Any) -> NDArray[Any]:
+    """The centres as parts of the page's width and height."""
+    usual = np.median(boxes[:, 2:4] - boxes[:, :2], axis=0)
+    return np.asarray(centres(boxes) / np.maximum(size, _FEWEST_A_SIDE * usual))
+
+
 def columns_of(boxes: NDArray[Any], size: Any) -> list[NDArray[np.int64]]:
     """The places of each column's boxes, on a page of this width and height."""
     from sklearn.cluster import DBSCAN
 
     if not len(boxes):
         return []
-    usual = np.median(boxes[:, 2:4] - boxes[:, :2], axis=0)
-    places = centres(boxes) / np.maximum(size, _FEWEST_A_SIDE * usual) * (_ACROSS, 1)
+    places = on_a_whole_page(boxes, size) * (_ACROSS, 1)
     found = DBSCAN(_REACH, min_samples=1, algorithm="kd_tree").fit_predict(places)
     downwards = np.argsort(places[:, 1], kind="stable")
     columns = [downwards[found[downwards] == column] for column in range(found.max() + 1)]

@@ -63,3 +63,4 @@ families:
       halve_at: [30]
       batch_size: 16
       clip_norm: 0.5
+      reach: 0.05

@@ -81,6 +81,7 @@ def test_a_coco_file_gives_what_the_table_gives(file, images, pages, tmp_path):
             lambda coco: coco["annotations"][6].update(bbox=[1, 2, -3, 4]),
             "image 2: box 1 has a negative",
         ),
+        (lambda coco: coco["images"][0].update(width=48, height=64), "for 48 x 64 .* has 96 x 128"),
         (lambda coco: coco.pop("annotations"), "No row of .* has a box"),
     ],
 )
@@ -161,3 +162,42 @@ def test_composed_pages_follow_the_text_and_share_no_glyph_between_books(tmp_pat
         *range(20)
     ]
     assert [len(book["a"]) for book in books.values()] == [4, 4, 2]
+
+
+@pytest.mark.parametrize(
+    ("file", "images"),
+    [
+        ("annotations/instances_{}2017.json", "{}2017"),
+        ("annotations/instances_{}.json", "images/{}"),
+        ("{}/_annotations.coco.json", "{}"),
+    ],
+)
+def test_an_export_keeps_its_parts_and_a_pictures_copies_together(file, images, pages, tmp_path):
+    root, coco = tmp_path / "data", coco_of(pages / "train.csv")
+    coco["categories"][0]["name"] = "traffic light"
+    originals = [image["file_name"] for image in coco["images"]]
+    for at, image in enumerate(coco["images"]):
+        image.update(file_name=f"p{at // 2}_jpg.rf.{at}.png", width=96, height=128)
+        del image["site"]
+    for part in ("train", "valid", "test"):
+        for folder in (root / images.format(part), (root / file.format(part)).parent):
+            folder.mkdir(parents=True, exist_ok=True)
+        for original, image in zip(originals, coco["images"], strict=True):
+            shutil.copy(
+                pages / "train_images" / original, root / images.format(part) / image["file_name"]
+            )
+        (root / file.format(part)).write_text(json.dumps(coco))
+        (root / file.format(part)).with_name(f"captions_{part}.json").write_text('{"images": []}')
+    for given in (root, root / file.format("train")):
+        problem = unshaken.init(given, tmp_path / "spec.yaml", force=True).problem
+        assert problem.task.classes == (*NAMES[1:], "traffic_light")
+        assert problem.train.groups.tolist() == [at // 2 for at in range(18)]
+        assert same_pages(problem.solution.labels, problem.train.labels)
+        assert "valid" in str(load_search(tmp_path / "spec.yaml", [], {}).spec.data.extra)
+
+
+def test_other_json_files_do_not_make_class_folders_a_detection_task(pages, tmp_path):
+    for name in ("cats", "dogs"):
+        shutil.copytree(pages / "test_images", tmp_path / "data" / name)
+    (tmp_path / "data" / "train_config.json").write_text('{"images": 8}')
+    assert unshaken.init(tmp_path / "data", tmp_path / "spec.yaml").problem.task.kind == "binary"

@@ -11,13 +11,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ensembling.boxes.cells import ANY_CLASS, classes_in
-from ensembling.boxes.pages import LABEL, centres, joined
 from ensembling.csv_tables import find_column, match_name, numbers, place, read_table
 from ensembling.errors import InputError, some_of, suggest
 from ensembling.labels import encode_as, encode_labels, filled_cells, with_positive
 from ensembling.table import Ids, Problem, Task, Truth
 from trainables.data import metadata, pairing
 from trainables.data.arrays import Item, file_of, is_array
+from trainables.data.box_checks import check_boxes
 from trainables.data.coco import is_coco, read_rows
 from trainables.data.folds import Codes
 from trainables.data.layout import Column, PairColumns
@@ -79,8 +79,9 @@ class _Reader:
             _refuse_misspelt_classes(train, task, labels)
         extra = self.labelled(self.extra_path, spec.extra_files) if self.extra_path else None
         if task.kind == "detection":
-            task = replace(task, classes=self.box_classes(task, extra))
-            labels = encode_as(task, *self.labels(train.frame, train.path))
+            if (classes := self.box_classes(task, extra)) != task.classes:
+                task = replace(task, classes=classes)
+                labels = encode_as(task, *self.labels(train.frame, train.path))
         elif spec.ignore_labels:
             raise InputError("data.ignore_labels is for detection, whose metric is point_f1.")
         groups, extra_groups = self.groups(train, extra)
@@ -98,7 +99,7 @@ class _Reader:
             for labelled in zip(
                 listings, filter(None, (truth, extra_truth)), described, strict=False
             ):
-                _check_boxes_are_inside(*labelled)
+                check_boxes(*labelled)
         items = [item for listing in listings for item in listing.items]
         return Reading(
             problem, extra_truth, items, columns, np.vstack(described), *self.pairs(listings)
@@ -280,20 +281,6 @@ def _refuse_misspelt_classes(train: Listing, task: Task, labels: Codes) -> None:
                 f"spelling of {task.classes[other]!r}. Write a class one way, or if they are "
                 f"two, say so with `task: {task.kind}` under `data`."
             )
-
-
-def _check_boxes_are_inside(listing: Listing, truth: Truth, described: NDArray[np.float32]) -> None:
-    sizes = metadata.original_sizes(described)
-    for line, boxes, size in zip(listing.frame.index, truth.labels, sizes, strict=True):
-        if (is_outside := ((centres(boxes) < 0) | (centres(boxes) > size)).any(axis=1)).any():
-            raise InputError(
-                f"{place(listing.frame, line, listing.path)}: the centre of box "
-                f"{is_outside.argmax() + 1} is outside the image, which is {size[0]:g} x "
-                f"{size[1]:g}. A box is its top left corner, width and height, in pixels."
-            )
-    every = joined(truth.labels)
-    if len(every) and every[:, :LABEL].max() <= 2:
-        raise InputError(f"{listing.path} has boxes as parts of the image. Give them in pixels.")
 
 
 def _check_own_folds(train: Listing, folds: Codes, groups: Codes | None) -> None:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from trainables import team
 from trainables.data.layout import Layout
 from trainables.detection.backbone import Backbone
 from trainables.detection.page_model import PageModel, channels_for
@@ -81,7 +82,7 @@ class ClassifierModel(PageModel):
 
     def chances(self, raw: Tensor, boxes: Tensor) -> Tensor:
         """(boxes, outputs) on the CPU, for one page."""
-        outputs = self.outputs(Batch(self.scaled(raw[None]), boxes[None].to(raw.device)))[0]
+        outputs = self.outputs(Batch(self.scaled(raw[None]), boxes[None].to(team.device())))[0]
         if not outputs.isfinite().all():
             raise DivergedError("the classes' scores are not finite")
         return outputs.softmax(dim=1).cpu()

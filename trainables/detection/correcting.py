@@ -32,6 +32,7 @@ from trainables.loop import Examples, Lesson, Phase, Training
 from trainables.model import Batch, saved_weights
 from trainables.units import Fitted
 
+_PAGES_A_YIELD = 32
 INCLUSIONS = (0, 0.25, 0.5, 0.75, 0.9)
 _THRESHOLDS = list(product(INCLUSIONS, (*INCLUSIONS, 1)))
 _FIRST_SHIFT_WEIGHT, _FALL_AN_EPOCH, _LAST_SHIFT_WEIGHT = 3, 0.5, 1e-4
@@ -147,11 +148,14 @@ class Correct(Stage):
             best = _THRESHOLDS[f1_of(corrected.sum(axis=2).T).argmax()]
             model.target.thresholds.copy_(torch.tensor(best, dtype=torch.float64))
 
-        start = time.perf_counter()
-        predictions = {
-            part: model.correct(detected.predictions(part), sizes[some])
-            for part, some in fold.to_predict.items()
-        }
+        start, predictions = time.perf_counter(), {}
+        for part, some in fold.to_predict.items():
+            predictions[part] = pages = detected.predictions(part).copy()
+            for first in range(0, len(some), _PAGES_A_YIELD):
+                at = slice(first, first + _PAGES_A_YIELD)
+                pages[at] = model.correct(pages[at], sizes[some[at]])
+                if first:
+                    yield 1.0
         speed = (time.perf_counter() - start) / max(1, sum(map(len, predictions.values())))
         curves = {"corrector_loss": losses, "correction_gain": [gain]}
         return Fitted(predictions, saved_weights(model), curves, speed, needs_earlier=True)

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ensembling.boxes.pages import CONFIDENCE, LABEL, Boxes, Pages, centres, pages_of, tidied
-from ensembling.boxes.reading_order import reading_order
+from ensembling.boxes.reading_order import on_a_whole_page, reading_order
 from trainables import team
 from trainables.detection.error_model import NONE
 from trainables.detection.language_models import (
@@ -136,7 +136,8 @@ class CorrectorModel(Model):
         midway = np.column_stack(
             [(boxes[1:] + boxes[:-1])[:, :LABEL] / 2, guesses[1, :-1], chances[1, :-1]]
         )
-        is_near = (np.abs(np.diff(places, axis=0)) < self.settings.reach).all(axis=1)
+        gaps = np.abs(np.diff(on_a_whole_page(boxes, size), axis=0))
+        is_near = (gaps < self.settings.reach).all(axis=1)
         return Opinion(*(some[some[:, LABEL] != NONE] for some in (relabelled, midway[is_near])))
 
     def correct(self, pages: Pages, sizes: NDArray[Any]) -> Pages:

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from ensembling.boxes.pages import NO_BOXES, Boxes, Pages, pages_of, tidied
 from ensembling.metrics.point_f1 import MOST_A_PAGE
-from trainables import team
 from trainables.data.dataset import Rows
 from trainables.data.layout import Layout
 from trainables.data.metadata import original_sizes
@@ -35,7 +34,8 @@ def load_classifier(settings: FasterRcnnSettings, layout: Layout, file: Path) ->
 
 
 def raw_pages(inputs: NDArray[Any], metadata: NDArray[Any], rows: Rows) -> Batch:
-    return Batch(torch.from_numpy(inputs[rows]).to(team.device()), torch.from_numpy(metadata[rows]))
+    """On the CPU, since only a crop of each may be needed."""
+    return Batch(torch.from_numpy(inputs[rows]), torch.from_numpy(metadata[rows]))
 
 
 def suppressed(proposals: Tensor, overlap: float) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from trainables import team
+from trainables.data.dataset import Rows
 from trainables.data.layout import Layout
 from trainables.detection.settings import FasterRcnnSettings, PageAugment, PageNetwork
 from trainables.model import Model
@@ -57,6 +58,10 @@ class PageModel(Model):
         outputs: Tensor = self.network(inputs, metadata)
         return outputs
 
+    def chunks(self, rows: Rows) -> list[Rows]:
+        """It predicts on whole pages, one at a time."""
+        return list(rows[:, None])
+
     def scaled(self, raw: Tensor, parts: Tensor | None = None) -> Tensor:
         """Whole pages, or a part of each as it would be in the whole."""
         pixels = self._floats(raw if parts is None else parts)
@@ -68,7 +73,8 @@ class PageModel(Model):
         return pixels.sub_(paper[..., None, None]).div_(spread[..., None, None])
 
     def _floats(self, raw: Tensor) -> Tensor:
-        return raw.float() if raw.shape[1] == self.front.shape[0] else raw.float().mean(1, True)
+        pixels = raw.to(team.device()).float()
+        return pixels if raw.shape[1] == self.front.shape[0] else pixels.mean(1, keepdim=True)
 
     def crops(self, raw: Tensor, augment: PageAugment) -> Crops:
         """Boxes stay on the CPU, where it is cheap to find which are in a crop."""
@@ -96,17 +102,19 @@ class PageModel(Model):
             ]
         )
         theta = torch.cat([matrices * side, 2 * (centres - corners)[..., None] - span], dim=2)
-        grid = functional.affine_grid(theta.to(raw.device) / span, [n_rows, 1, side, side], False)
+        grid = functional.affine_grid(
+            theta.to(team.device()) / span, [n_rows, 1, side, side], False
+        )
         if ripple:
             coarse = torch.randn(
-                n_rows, 2, *[math.ceil(side / _RIPPLE_PIXELS)] * 2, device=raw.device
+                n_rows, 2, *[math.ceil(side / _RIPPLE_PIXELS)] * 2, device=team.device()
             )
             moves = functional.interpolate(coarse * 2 * ripple / span, side, mode="bilinear")
             grid += moves.permute(0, 2, 3, 1)
         pixels = functional.grid_sample(self.scaled(raw, parts), grid, align_corners=False)
         if strength:
             gain, offset, noise = (
-                drawn(limit, 1, 1, 1).to(raw.device)
+                drawn(limit, 1, 1, 1).to(team.device())
                 for limit in (augment.contrast, augment.brightness, augment.noise)
             )
             pixels = torch.randn_like(pixels).mul_(noise).add_(offset).addcmul_(pixels, gain.exp())

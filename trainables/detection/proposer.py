@@ -13,7 +13,7 @@ from trainables.loop import DivergedError
 from trainables.model import Batch
 from trainables.targets import Target
 
-MOST_PROPOSALS = 6000
+MOST_PROPOSALS = 40_000
 """Of one page, before suppression."""
 _FIRST_LOGIT = 3.0
 """Most anchors are background, and a network that starts out saying so learns sooner."""

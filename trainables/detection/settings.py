@@ -46,7 +46,7 @@ class PageNetwork(Steps):
     )
     block_dropout: Rate = Field(0, description="Of whole channels, in each residual block.")
     dropout: Rate = Field(0, description="On the features, before the head.")
-    colour: bool = Field(False, description="See colour, where the images have any.")
+    colour: bool = Field(True, description="See colour, where the images have any.")
     crop: Annotated[int, Field(ge=32)] | None = Field(
         128, description="Train on random squares of this side, or with `null` on whole images."
     )
@@ -151,9 +151,9 @@ class Corrector(Steps):
     dropout: Rate = Field(0.1, description="In each block.")
     window: int = Field(150, ge=2, le=1200, description="The most characters read at once.")
     reach: Chance = Field(
-        0.05,
+        0.15,
         description="A missed character goes only between two that are within this part of the "
-        "page on both axes.",
+        "page on both axes. A page counts as 20 characters a side at the least.",
     )
     optimiser: OptimiserName = "adamw"
     learning_rate: LearningRate = 0.01

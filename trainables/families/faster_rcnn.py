@@ -28,14 +28,14 @@ from trainables.model import Model, saved_weights
 from trainables.timing import available_precisions, seconds_a_row
 from trainables.training_settings import Precision
 
-_MOST_EPOCHS, _MOST_STEPS = 100, 8000
-"""`epochs: auto` stops once it has passed both."""
+_MOST_EPOCHS = 200
 _PROPOSER_SHARES = 0.25, 0.7
 """Of the time, where there are classes to tell apart and where there is only one."""
 _WITH_CROPPING = 1.3
 """The timed step leaves out cutting and warping the crops."""
 _PREDICTING_SHARE = 0.6
 """Of training on as many pixels, which may be in half precision."""
+_CORRUPTING_SECONDS = 0.002
 _FEWEST_PAGES_TO_CORRECT = 4
 
 
@@ -75,6 +75,7 @@ class FasterRcnn(Family[FasterRcnnSettings]):
             allowance.first_stage or math.inf,
             (allowance.all_stages or math.inf) / _lengths(settings, sizes),
         )
+        seconds -= _corrector_cost(settings, context, sizes, timings).seconds
         resolved = {}
         for name, network in _networks(settings, context, timings).items():
             own = network.own
@@ -82,7 +83,7 @@ class FasterRcnn(Family[FasterRcnnSettings]):
             precision = (
                 min(precisions, key=network.page_seconds) if precisions[1:] else precisions[0]
             )
-            epochs = _most_epochs(own, context, sizes) if own.epochs == "auto" else own.epochs
+            epochs = _MOST_EPOCHS if own.epochs == "auto" else own.epochs
             if own.epochs == "auto" and math.isfinite(seconds):
                 pages = shares[name] * seconds / network.page_seconds(precision)
                 affordable = (
@@ -93,8 +94,9 @@ class FasterRcnn(Family[FasterRcnnSettings]):
         return settings.model_copy(update=resolved)
 
     def is_cut(self, asked: FasterRcnnSettings, resolved: FasterRcnnSettings) -> bool:
-        used = (asked.proposer, asked.classifier)[: 1 + bool(asked.classifier.copies)]
-        return any(network.epochs == "auto" for network in used)
+        used = ("proposer", "classifier")[: 1 + bool(asked.classifier.copies)]
+        epochs = ((getattr(asked, name).epochs, getattr(resolved, name).epochs) for name in used)
+        return any(wanted == "auto" and given != _MOST_EPOCHS for wanted, given in epochs)
 
     def stages(self, settings: FasterRcnnSettings, context: Context) -> Sequence[Stage]:
         stages: list[Stage] = []
@@ -128,14 +130,10 @@ class FasterRcnn(Family[FasterRcnnSettings]):
             pages += rounds * _PREDICTING_SHARE * (sizes.predicted + sizes.train)
             seconds += copies * pages * network.page_seconds(own.precision)
             stored += copies * rounds * len(saved_weights(network.model))
-        if (text := settings.corrector).epochs:
-            model = CorrectorModel(text, torch.arange(len(context.task.classes)))
-            speed = seconds_a_row(model, text.batch_size, "float32", False, timings, text.optimiser)
-            seconds, stored = (
-                seconds + text.epochs * sizes.train * speed,
-                stored + len(saved_weights(model)),
-            )
-        return Cost(sizes.folds * seconds, sizes.folds * stored)
+        last = _corrector_cost(settings, context, sizes, timings)
+        return Cost(
+            sizes.folds * (seconds + last.seconds), sizes.folds * (stored + last.stored_bytes)
+        )
 
     def load(
         self, settings: FasterRcnnSettings, context: Context, folds: Sequence[Sequence[Path]]
@@ -185,9 +183,15 @@ def _lengths(settings: FasterRcnnSettings, sizes: Sizes) -> float:
     return 1 + pseudo.rounds * pseudo.length * (1 + min(1, sizes.test / sizes.train))
 
 
-def _most_epochs(own: PageNetwork, context: Context, sizes: Sizes) -> int:
-    crops = sizes.train * crops_a_page(own, context.layout)
-    return max(_MOST_EPOCHS, math.ceil(_MOST_STEPS / max(1, crops // own.batch_size)))
+def _corrector_cost(
+    settings: FasterRcnnSettings, context: Context, sizes: Sizes, timings: Path
+) -> Cost:
+    """Of one fold."""
+    if not (own := settings.corrector).epochs:
+        return Cost(0, 0)
+    model = CorrectorModel(own, torch.arange(len(context.task.classes)))
+    speed = seconds_a_row(model, own.batch_size, "float32", False, timings, own.optimiser)
+    return Cost(own.epochs * sizes.train * (speed + _CORRUPTING_SECONDS), len(saved_weights(model)))
 
 
 def _arithmetic(own: PageNetwork) -> float:
