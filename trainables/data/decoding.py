@@ -31,6 +31,8 @@ _INSPECTED = 200
 _WORTH_PROCESSES = 3.0
 """Seconds of decoding. Less is done here, as the processes take a second to start."""
 _BYTES_IN_FLIGHT = 2**27
+_IDLE_SECONDS = 10
+"""After which the processes end, also where the one that started them was killed."""
 
 # joblib takes the mapped pages of a large array for a leak, and replaces the process. No harm done.
 warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
@@ -81,7 +83,7 @@ def _in_parallel(
     seconds = (time.monotonic() - start) * len(rest) / 32
     yield from first
     processes = cpu_count() if seconds > _WORTH_PROCESSES else 1
-    with Parallel(processes, max_nbytes=None) as parallel:
+    with Parallel(processes, max_nbytes=None, idle_worker_timeout=_IDLE_SECONDS) as parallel:
         for offset in range(0, len(rest), window):
             some = rest[offset : offset + window]
             step = math.ceil(len(some) / (4 * processes))

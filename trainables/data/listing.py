@@ -10,6 +10,7 @@ import pandas as pd
 
 from ensembling.csv_tables import find_column, read_table
 from ensembling.errors import InputError, some_of
+from ensembling.joining import unique_ids
 from ensembling.labels import filled_cells
 from ensembling.table import Ids
 from trainables.data.arrays import Item, is_array, open_array, rows_of
@@ -107,16 +108,6 @@ def list_array(array: Path, id_name: str | None, table: Path | None, label: str)
         id_column = id_name or "id"
         frame[id_column] = np.arange(len(items)).astype(str)
     return Listing(table or array, frame, id_column, items)
-
-
-def unique_ids(frame: pd.DataFrame, column: str, path: Path) -> Ids:
-    ids = filled_cells(frame, column, path)
-    if len(repeated := ids[ids.duplicated()]):
-        lines = some_of(list(ids.index[ids == repeated.iloc[0]]))
-        raise InputError(
-            f"{path}: the {column} {repeated.iloc[0]!r} is repeated, on lines {lines}."
-        )
-    return ids.to_numpy(object)
 
 
 def label_frame(array: Path, label: str) -> pd.DataFrame:

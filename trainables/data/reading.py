@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ensembling.boxes.cells import ANY_CLASS, classes_in
 from ensembling.csv_tables import find_column, match_name, numbers, place, read_table
 from ensembling.errors import InputError, some_of, suggest
+from ensembling.joining import unique_ids
 from ensembling.labels import encode_as, encode_labels, filled_cells, with_positive
 from ensembling.table import Ids, Problem, Task, Truth
 from trainables.data import metadata, pairing
@@ -27,7 +28,6 @@ from trainables.data.listing import (
     list_class_folders,
     list_folder,
     list_table,
-    unique_ids,
 )
 from trainables.data.locating import folded
 from trainables.data.spec import DataSpec
