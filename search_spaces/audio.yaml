@@ -7,22 +7,6 @@ families:
     width: [16, 24]
     signal: {trim: [false, true], level: [clip, band]}
     augment: {strength: {range: [0.4, 1]}}
-    mixup: [0, 0.2]
-    pseudo_label: {rounds: [0, 1]}
-    epochs: 20
-  cqt: # On constant-Q pictures, with the waveform's augmentations.
-    family: plain_cnn
-    signal: {picture: cqt, per_octave: 12, hop: 64, scaling: log1p, frequency_channel: true}
-    augment: {strength: 1, negate: true}
-    mixup: 0.2
-    epochs: 15
-    tta: 2
-  wave_cnn: # On the waveform.
-    signal: {downsample: 2}
-    width: 4
-    first_kernel: 63
-    kernel: 7
-    head_width: 64
-    augment: {strength: 1, negate: true}
-    epochs: 5
-    tta: 2
+  branch_cnn: # On the waveform.
+    width: [8, 16]
+    augment: {strength: {range: [0, 1]}, negate: true}

@@ -45,8 +45,8 @@ class Votes:
         boxes, members, pulls = boxes[order], members[order], pulls[order]
         clusters = np.empty(len(boxes), np.int64)
         cluster(boxes, pulls, members, _LEAST_IOU, clusters)
-        edges = np.stack([np.bincount(clusters, pulls * edge) for edge in boxes.T[:LABEL]], axis=1)
-        edges = edges / np.bincount(clusters, pulls)[:, None]
+        sums = np.stack([np.bincount(clusters, pulls * edge) for edge in boxes.T[:LABEL]], axis=1)
+        edges = sums / np.bincount(clusters, pulls)[:, None]
 
         n_labels = int(boxes[:, LABEL].max()) + 1
         keys, places = np.unique(

@@ -64,10 +64,10 @@ class ErrorModel:
         """The mean and the spread for right, wrong and false boxes."""
 
     def corrupt(self, true: Boxes, size: Floats, rng: np.random.Generator) -> Corrupted:
-        labels, places = true[:, LABEL], centres(true) / size
+        labels, places = true[:, LABEL].astype(np.int64), centres(true) / size
         n_false = rng.poisson(self.false_a_page)
         is_real = np.arange(len(labels) + n_false) < len(labels)
-        labels = np.concatenate([labels, rng.choice(self.false_labels, n_false)]).astype(np.int64)
+        labels = np.concatenate([labels, rng.choice(self.false_labels, n_false)])
         places = np.concatenate([places, rng.random((n_false, 2))])
         seen = places + rng.normal(*self.shift, places.shape)
         half = np.median(true[:, 2:4] - true[:, :2], axis=0) / 2 if len(true) else 0
