@@ -175,6 +175,8 @@ def _warnings(outcome: Outcome) -> Iterator[str]:
     if n_groups < FEW_GROUPS:
         units = "rows" if truth.groups is None else "groups"
         yield f"The interval is rough: there are only {n_groups} {units}."
+    if outcome.problem.task.kind == "detection" and outcome.score == 0:
+        yield "No box was found. A detector may need more epochs; a file, other coordinates."
     if splits_groups(truth):
         yield (
             "Some groups lie in several of the members' folds. If the test set has other groups,"

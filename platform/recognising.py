@@ -23,6 +23,7 @@ _GROUP = (
     r"|video|recording|book|slide|lesion)s?(.?(id|name|no|number))?"
 )
 _FILE = r"(file|image|img|audio|clip|f)?.?(name|path|file|id)?"
+_BOX = r"x.?(min|1)?|b?box"
 _MOST_NUMBERED_CLASSES = 20
 
 
@@ -159,6 +160,11 @@ def _from_table(
             f"No column of {table} names files under {root}. Its columns are "
             f"{some_of(list(frame.columns))}, and its first row is {some_of(list(frame.iloc[0]))}."
         )
+    if not frame[file].is_unique and any(re.fullmatch(_BOX, c, re.I) for c in frame.columns):
+        raise InputError(
+            f"{table} seems to have a row for each box. Give each image one row, whose label cell "
+            "repeats `label x y width height`, or export the boxes as a COCO file."
+        )
     test_folder = first_named(folders, r"test.*")
     found.data = {"train": table.name, "test": None, "file": file}
     found.data |= {} if folder == root else {"train_files": folder.name}
@@ -243,7 +249,7 @@ def add_columns(
 
 def _are_boxes(cells: "pd.Series[str]") -> bool:
     """Lists of numbered labels can look like boxes too, but not all of them."""
-    return len(cells) > 0 and cells.iloc[:200].str.fullmatch(BOXES).mean() > 0.8
+    return len(cells) > 0 and cells.iloc[:200].str.contains(BOXES).mean() > 0.8
 
 
 def _group_by_book(found: Found, names: "pd.Series[str]") -> None:

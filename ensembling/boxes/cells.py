@@ -16,6 +16,7 @@ from ensembling.boxes.pages import (
     Boxes,
     Pages,
     centres,
+    joined,
     pages_of,
     tidied,
 )
@@ -24,8 +25,9 @@ from ensembling.errors import InputError, suggest
 
 ANY_CLASS = "box"
 """The one class of a task whose labels are ignored."""
-PATTERN = r"(?:\S+(?:\s+[-+]?[\d.]+){4}(?:\s+|$))+"
-"""Of a cell of true boxes."""
+_FOUR_NUMBERS = r"(?:\s+[-+]?[\d.]+){4}"
+PATTERN = rf"^(?:\S+{_FOUR_NUMBERS}(?:\s+|$))+$|[^\s\d.,;|]\d*{_FOUR_NUMBERS}"
+"""Found in a cell of true boxes, and in most that were meant to be one."""
 
 _TRUE = ("label", "x", "y", "width", "height")
 _PREDICTED = (*_TRUE, "confidence")
@@ -100,9 +102,12 @@ def _read(
         except ValueError as error:
             raise InputError(
                 f"{place(frame, line, source)}: {error}. Each box in {column!r} is written as"
-                f" `{' '.join(fields)}`, where x and y are its top left corner."
+                f" `{' '.join(fields)}`, where x and y are its top left corner. Only spaces part"
+                " the fields and the boxes, so a label cannot have one."
             ) from None
         pages.append(boxes)
+    if len(every := joined(pages)) and every[:, :LABEL].max() <= 2:
+        raise InputError(f"{source} has boxes as parts of the image. Give them in pixels.")
     return pages_of(pages)
 
 

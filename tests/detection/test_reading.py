@@ -201,3 +201,20 @@ def test_other_json_files_do_not_make_class_folders_a_detection_task(pages, tmp_
         shutil.copytree(pages / "test_images", tmp_path / "data" / name)
     (tmp_path / "data" / "train_config.json").write_text('{"images": 8}')
     assert unshaken.init(tmp_path / "data", tmp_path / "spec.yaml").problem.task.kind == "binary"
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda f: f.replace(r"U\+", "U ", regex=True), "line 2: .* a label cannot have one"),
+        (lambda f: f.replace(" U", ";U", regex=True), "line 2: .* Only spaces part"),
+        (lambda f: f.assign(labels="a 0.1 0.1 0.2 0.2"), "as parts of the image"),
+        (lambda f: f.assign(labels="a 40 40 80 90"), "two corners of each box"),
+        (lambda f: pd.concat([f, f]).assign(labels="a", x=1, y=1, w=5, h=5), "a row for each box"),
+    ],
+)
+def test_init_names_boxes_that_are_written_another_way(change, words, pages, tmp_path):
+    root = shutil.copytree(pages, tmp_path / "data")
+    change(pd.read_csv(root / "train.csv")).to_csv(root / "train.csv", index=False)
+    with pytest.raises(InputError, match=words):
+        unshaken.init(root, tmp_path / "spec.yaml")

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ensembling.boxes.pages import LABEL, centres, joined
+from ensembling.boxes.pages import LABEL, centres, counts_of, joined
 from ensembling.csv_tables import place
 from ensembling.errors import InputError
 from ensembling.table import Truth
@@ -29,6 +29,10 @@ def check_boxes(listing: Listing, truth: Truth, metadata: NDArray[np.float32]) -
                 f"{where}: the centre of box {is_outside.argmax() + 1} is outside the image, which "
                 f"is {real}. A box is its top left corner, width and height, in pixels."
             )
-    every = joined(truth.labels)
-    if len(every) and every[:, :LABEL].max() <= 2:
-        raise InputError(f"{path} has boxes as parts of the image. Give them in pixels.")
+    corners, ends = np.hsplit(joined(truth.labels)[:, :LABEL], 2)
+    overhangs = ends > 1.1 * sizes.repeat(counts_of(truth.labels), axis=0)
+    if overhangs.any() and (ends > 2 * corners).all():
+        raise InputError(
+            f"{path} seems to give two corners of each box: some reach far outside their image, "
+            "and every width and height is above its x and y. Give the width and the height."
+        )
