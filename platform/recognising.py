@@ -155,15 +155,17 @@ def _from_table(
 ) -> Found:
     frame, found = read_table(table), Found(root, "a table of files")
     file, folder = find_files(frame, [first_named(folders, r"train.*"), root])
+    if (file is None or not frame[file].is_unique) and any(
+        re.fullmatch(_BOX, c, re.I) for c in frame.columns
+    ):
+        raise InputError(
+            f"{table} seems to have a row for each box. Give each image one row, whose label cell "
+            "repeats `label x y width height`, or export the boxes as a COCO file."
+        )
     if file is None:
         raise InputError(
             f"No column of {table} names files under {root}. Its columns are "
             f"{some_of(list(frame.columns))}, and its first row is {some_of(list(frame.iloc[0]))}."
-        )
-    if not frame[file].is_unique and any(re.fullmatch(_BOX, c, re.I) for c in frame.columns):
-        raise InputError(
-            f"{table} seems to have a row for each box. Give each image one row, whose label cell "
-            "repeats `label x y width height`, or export the boxes as a COCO file."
         )
     test_folder = first_named(folders, r"test.*")
     found.data = {"train": table.name, "test": None, "file": file}

@@ -72,6 +72,7 @@ def test_a_search_in_warm_actors_survives_a_lost_worker_and_ctrl_c_then_resumes(
 def test_every_family_trains_on_two_workers_and_a_pruned_trial_frees_them(signals, tmp_path):
     tree = every_family(signals, workers=2, metric="log_loss")
     tree["families"] = {name: quick(name, epochs=10, learning_rate=5e-3) for name in LABELLING}
+    tree["families"]["wave_cnn"]["epochs"] = 25
     tree["families"]["branch_cnn"]["learning_rate"] = [5e-3, 1e-9, 1e30]
     command = Command(tmp_path, tree)
     assert command.wait() == 0, command.output

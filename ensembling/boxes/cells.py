@@ -15,9 +15,9 @@ from ensembling.boxes.pages import (
     WIDTH,
     Boxes,
     Pages,
-    centres,
     joined,
     pages_of,
+    points,
     tidied,
 )
 from ensembling.csv_tables import place
@@ -64,11 +64,6 @@ def predicted_cells(pages: Pages, classes: Sequence[str]) -> list[str]:
         )
         for boxes in pages
     ]
-
-
-def points(boxes: Boxes) -> Boxes:
-    """What is submitted and scored: each centre, in whole pixels."""
-    return centres(boxes).round()
 
 
 def point_cells(pages: Pages, classes: Sequence[str]) -> list[str]:

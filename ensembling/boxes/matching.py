@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ensembling.boxes.cells import points
-from ensembling.boxes.pages import LABEL, Boxes, Pages
+from ensembling.boxes.pages import LABEL, Boxes, Pages, points
 
 MISSED = -1
 

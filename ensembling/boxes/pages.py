@@ -45,6 +45,11 @@ def centres(boxes: NDArray[Any]) -> NDArray[Any]:
     return np.asarray((boxes[:, :2] + boxes[:, 2:4]) / 2)
 
 
+def points(boxes: Boxes) -> Boxes:
+    """What is submitted and scored: each centre, in whole pixels."""
+    return centres(boxes).round()
+
+
 def tidied(boxes: NDArray[Any]) -> Boxes:
     """A page's predictions in order, and rounded so that a file holds them exactly."""
     rounded = np.hstack(

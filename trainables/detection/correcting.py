@@ -25,14 +25,13 @@ from trainables.detection.corrector import CorrectorModel, cut_at
 from trainables.detection.error_model import NONE, ErrorModel
 from trainables.detection.language_models import NOTHING, PAD
 from trainables.detection.settings import FasterRcnnSettings
-from trainables.detection.stages import ASIDE
+from trainables.detection.stages import ASIDE, PAGES_A_YIELD
 from trainables.digests import seed_from
 from trainables.families.base import Past, Stage
 from trainables.loop import Examples, Lesson, Phase, Training
 from trainables.model import Batch, saved_weights
 from trainables.units import Fitted
 
-_PAGES_A_YIELD = 32
 INCLUSIONS = (0, 0.25, 0.5, 0.75, 0.9)
 _THRESHOLDS = list(product(INCLUSIONS, (*INCLUSIONS, 1)))
 _FIRST_SHIFT_WEIGHT, _FALL_AN_EPOCH, _LAST_SHIFT_WEIGHT = 3, 0.5, 1e-4
@@ -151,8 +150,8 @@ class Correct(Stage):
         start, predictions = time.perf_counter(), {}
         for part, some in fold.to_predict.items():
             predictions[part] = pages = detected.predictions(part).copy()
-            for first in range(0, len(some), _PAGES_A_YIELD):
-                at = slice(first, first + _PAGES_A_YIELD)
+            for first in range(0, len(some), PAGES_A_YIELD):
+                at = slice(first, first + PAGES_A_YIELD)
                 pages[at] = model.correct(pages[at], sizes[some[at]])
                 if first:
                     yield 1.0

@@ -33,6 +33,7 @@ from trainables.units import Fitted, Unit
 
 ASIDE = "aside"
 """The part of a `Detect` stage's predictions that is for the corrector."""
+PAGES_A_YIELD = 32
 _MOST_KEPT = 3000
 """Of a training page's proposals."""
 
@@ -177,7 +178,8 @@ class Classify(_Train):
                 edges = torch.cat([edges, true[:, :4]]) if own.true_boxes else edges
                 outputs = 1 + torch.searchsorted(model.target.classes.cpu(), true[:, LABEL].long())
                 named.append(torch.column_stack([edges, owners_of(edges, true, outputs)]))
-            yield 0.0
+            if len(named) % PAGES_A_YIELD == 0:
+                yield 0.0
         teach = partial(lessons.name_these, most=own.boxes)
         return (yield from self.train(model, fold, past, pages._replace(boxes=named), teach, seed))
 
