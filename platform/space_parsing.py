@@ -159,6 +159,9 @@ class _Parser:
         try:
             return [self.value(name, written)]
         except InputError:
+            default = flatten(self.family.settings().model_dump(mode="json")).get(name)
+            if isinstance(default, list) and not any(isinstance(one, list) for one in written):
+                raise  # It can only have been meant as one value.
             return written
 
     def choices(self, name: str, written: list[Any]) -> list[Any]:

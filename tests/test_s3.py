@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import shutil
+import signal
 import sqlite3
 import time
 from contextlib import ExitStack, closing, contextmanager
@@ -290,7 +291,10 @@ def test_a_machine_that_was_taken_over_sends_nothing_more(s3, machine):
     assert s3.get("trials/00000.json") == b"new"
 
 
-def test_a_search_that_loses_its_lease_is_stopped(s3, monkeypatch):
+def test_a_search_that_loses_its_lease_is_stopped(s3, monkeypatch, request):
+    # A shell's background job ignores Ctrl-C, until a search sets its own handler.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     monkeypatch.setattr(lease, "SECONDS", 0.3)
     stack = ExitStack()
     stack.enter_context(working_copy(OUT, "search", may_be_new=True))
