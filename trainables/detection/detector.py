@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
+from ensembling.blenders.mean import mean_of
 from ensembling.boxes.pages import NO_BOXES, Boxes, Pages, pages_of, tidied
 from ensembling.metrics.point_f1 import MOST_A_PAGE
 from trainables.data.dataset import Rows
@@ -61,7 +63,16 @@ class Detector:
 
     def _pages(self, batch: Batch) -> Pages:
         sizes = original_sizes(batch.metadata.numpy())
-        return pages_of(map(self._page, batch.prepared, sizes))
+        each = []
+        for scale in self.settings.scales:
+            raw, side = batch.prepared, round(scale * self.side)
+            raw = (
+                raw
+                if scale == 1
+                else functional.interpolate(raw, side, mode="bilinear", antialias=True)
+            )
+            each.append(pages_of(map(self._page, raw, sizes)))
+        return mean_of(each)
 
     def _page(self, raw: Tensor, size: NDArray[Any]) -> Boxes:
         """Alone, so that no rounding depends on which pages come with it."""
@@ -81,5 +92,7 @@ class Detector:
             confidences = (
                 chance if own.confidence == "classifier" else (chance * confidences).sqrt()
             )
-        found = np.column_stack([edges.numpy() * np.tile(size / self.side, 2), labels, confidences])
+        found = np.column_stack(
+            [edges.numpy() * np.tile(size / raw.shape[-1], 2), labels, confidences]
+        )
         return tidied(found[is_kept.numpy()])

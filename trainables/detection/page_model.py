@@ -112,6 +112,9 @@ class PageModel(Model):
             moves = functional.interpolate(coarse * 2 * ripple / span, side, mode="bilinear")
             grid += moves.permute(0, 2, 3, 1)
         pixels = functional.grid_sample(self.scaled(raw, parts), grid, align_corners=False)
+        if augment.ghost:  # From the back of the leaf, so mirrored.
+            shows = drawn(augment.ghost, 1, 1, 1).clamp_min(0).to(team.device())
+            pixels = pixels + shows * functional.avg_pool2d(pixels.roll(1, 0).flip(3), 3, 1, 1)
         if strength:
             gain, offset, noise = (
                 drawn(limit, 1, 1, 1).to(team.device())

@@ -92,7 +92,7 @@ class ProposerModel(PageModel):
         if not outputs.isfinite().all():
             raise DivergedError("the proposals are not finite")
         logits, offsets = outputs.flatten(1, 3).split([2, 4], dim=-1)
-        edges = self.target.anchors(outputs).moved_by(offsets).clamp(0, self.page_side)
+        edges = self.target.anchors(outputs).moved_by(offsets).clamp(0, raw.shape[-1])
         scores = logits.softmax(dim=-1)[..., 1] * (edges[..., 2:] > edges[..., :2]).all(dim=-1)
         pages = (
             one[one[:, 4] > least_score].cpu() for one in torch.cat([edges, scores[..., None]], 2)

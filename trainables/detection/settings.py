@@ -96,6 +96,9 @@ class Detect(Settings):
     overlap: Chance = Field(
         0.45, description="Of the smaller box's area. Above it, the lower score is suppressed."
     )
+    scales: tuple[Annotated[float, Field(ge=0.25, le=4)], ...] = Field(
+        (1,), min_length=1, description="Detect on the image at each of these sizes, and fuse."
+    )
     least_chance: Chance = Field(0.05, description="Of a box's class, for it to be kept.")
     confidence: Literal["both", "classifier"] = Field(
         "both",
@@ -114,6 +117,9 @@ class PageAugment(Settings):
     ripple: float = Field(2, ge=0, description="The spread of a smooth distortion, in pixels.")
     contrast: float = Field(1, ge=0, description="The log of a gain on every pixel.")
     brightness: float = Field(0.6, ge=0, description="An offset, in the units of `pixels`.")
+    ghost: float = Field(
+        0, ge=0, le=1, description="How strongly another image shows through, as ink does in paper."
+    )
     noise: float = Field(0.3, ge=0, description="Normal noise's largest spread, in those units.")
 
 

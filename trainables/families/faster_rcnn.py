@@ -86,9 +86,7 @@ class FasterRcnn(Family[FasterRcnnSettings]):
             epochs = _MOST_EPOCHS if own.epochs == "auto" else own.epochs
             if own.epochs == "auto" and math.isfinite(seconds):
                 pages = shares[name] * seconds / network.page_seconds(precision)
-                affordable = (
-                    pages - _PREDICTING_SHARE * (sizes.predicted + sizes.train)
-                ) / sizes.train
+                affordable = (pages - _predicting(settings, sizes)) / sizes.train
                 epochs = max(1, min(epochs, math.floor(affordable / (1 - settings.share_aside))))
             resolved[name] = own.model_copy(update={"epochs": epochs, "precision": precision})
         return settings.model_copy(update=resolved)
@@ -127,7 +125,7 @@ class FasterRcnn(Family[FasterRcnnSettings]):
             pages = (
                 own.epochs * sizes.train * _lengths(settings, sizes) * (1 - settings.share_aside)
             )
-            pages += rounds * _PREDICTING_SHARE * (sizes.predicted + sizes.train)
+            pages += rounds * _predicting(settings, sizes)
             seconds += copies * pages * network.page_seconds(own.precision)
             stored += copies * rounds * len(saved_weights(network.model))
         last = _corrector_cost(settings, context, sizes, timings)
@@ -181,6 +179,12 @@ def _lengths(settings: FasterRcnnSettings, sizes: Sizes) -> float:
     """The work of all rounds, beside that of the first."""
     pseudo = settings.pseudo_label
     return 1 + pseudo.rounds * pseudo.length * (1 + min(1, sizes.test / sizes.train))
+
+
+def _predicting(settings: FasterRcnnSettings, sizes: Sizes) -> float:
+    """A round's, in pages trained on. A classifier needs the training pages' proposals too."""
+    area = sum(scale**2 for scale in settings.detect.scales)
+    return _PREDICTING_SHARE * (area * sizes.predicted + settings.classifier.copies * sizes.train)
 
 
 def _corrector_cost(
