@@ -1,4 +1,4 @@
-"""The shipped detection space on pages in the Kuzushiji layout, and what correction adds.
+"""Detection on pages in the Kuzushiji layout, and what correction adds.
 
 python -m benchmarks.detection finding DATA OUT BUDGET    # labels ignored, folds by book
 python -m benchmarks.detection naming DATA OUT BUDGET     # DATA has solution.csv
@@ -44,10 +44,8 @@ def at_own_cut(problem, oof, pages):
     return F1.answers(problem.task, pages, best_cut(problem.train, oof))
 
 
-def search(data, out, budget, setting):
-    seconds = command(
-        "search", "kuzushiji", "--data", data, "--out", out, "--budget", budget, "--set", setting
-    )
+def search(spec, data, out, budget, *more):
+    seconds = command("search", spec, "--data", data, "--out", out, "--budget", budget, *more)
     workspace = Workspace(Path(out))
     problem, records = workspace.problem, [one for one in workspace.trials() if one.can_blend]
     members = [
@@ -112,8 +110,7 @@ if __name__ == "__main__":
     what, *arguments = sys.argv[1:]
     if what == "correcting":
         correcting(*arguments)
+    elif what == "finding":
+        search(Path(__file__).with_name("recipes") / "finding.yaml", *arguments)
     else:
-        search(
-            *arguments,
-            {"finding": "data.ignore_labels=true", "naming": "data.solution=solution.csv"}[what],
-        )
+        search("kuzushiji", *arguments, "--set", "data.solution=solution.csv")

@@ -61,6 +61,7 @@ def quick(epochs=2, **changes):
 def every_part(epochs=2, **changes):
     corrector = {"epochs": 2, "width": 4, "apply": "always", "share": 0.3, "reach": 0.7}
     parts = {"classifier": {"copies": 2}, "pseudo_label": {"rounds": 1}, "corrector": corrector}
+    parts |= {"augment": {"ghost": 0.5}, "detect": {"scales": [1, 1.25]}}
     return quick(epochs, **_merged(parts, changes))
 
 
