@@ -51,3 +51,15 @@ def test_a_newer_format_is_refused(out):
         (out / name).write_text(json.dumps({"format": 1000}))
         with pytest.raises(InputError, match="newer unshaken"):
             verb(out)
+
+
+def test_a_stored_detection_search_predicts_and_blends(tmp_path):
+    """Its MLflow store is left out, and is rebuilt from the records."""
+    shutil.unpack_archive(STORED / "format-1-detection.tar.xz", tmp_path, filter="data")
+    out = tmp_path / "out"
+    submitted = pd.read_csv(out / "submission.csv", keep_default_na=False).labels.str.split()
+    for _ in range(2):
+        again = unshaken.predict(out, tmp_path / "data" / "test_images").labels.str.split()
+        # Another processor may round a point to the next pixel.
+        assert [sorted(cell[::3]) for cell in again[::-1]] == [sorted(c[::3]) for c in submitted]
+        assert unshaken.blend(out).score > 0.5

@@ -200,3 +200,14 @@ def test_a_spectrogram_is_square_with_a_tone_in_its_row(samples):
     picture = Spectrogram(samples, 16)(tone)
     assert picture.shape == (1, 1, 16, 16)
     assert picture[0, 0, :, 8].argmax() == 7
+
+
+@pytest.mark.parametrize(("channels", "side"), [(1, 7), (3, 20)])
+def test_the_cpus_bicubic_warp_equals_torchs(channels, side):
+    from trainables.transforms.bicubic import warp
+
+    torch.manual_seed(side)
+    batch, matrices = torch.randn(16, channels, 11, 13), torch.randn(16, 2, 3)
+    grid = torch.nn.functional.affine_grid(matrices, [16, channels, side, side], False)
+    slow = torch.nn.functional.grid_sample(batch, grid, "bicubic", "border", False)
+    torch.testing.assert_close(warp(batch, matrices, side), slow, atol=1e-4, rtol=0)

@@ -9,6 +9,7 @@ families:
     family: faster_rcnn
     seed: [0, 1]
     augment: {ghost: 0.7, aspect: 0.6}
-    proposer: {colour: false, blocks: [0, 1, 3, 0], block_dropout: 0.1, learning_rate: 0.008}
+    proposer:
+      {colour: false, blocks: [0, 1, 3, 0], block_dropout: 0.1, learning_rate: 0.008, epochs: 44}
     classifier: {copies: 0}
     detect: {scales: [0.8, 1, 1.25]}

@@ -31,7 +31,7 @@ from trainables.training_settings import Precision
 _MOST_EPOCHS = 200
 _PROPOSER_SHARES = 0.25, 0.7
 """Of the time, where there are classes to tell apart and where there is only one."""
-_WITH_CROPPING = 1.3
+_WITH_CROPPING = 1.6
 """The timed step leaves out cutting and warping the crops."""
 _PREDICTING_SHARE = 0.6
 """Of training on as many pixels, which may be in half precision."""

@@ -27,6 +27,7 @@ _N_USUAL = 8
 _STRETCH, _TRIM, _COLOUR, _NOISE = slice(8, 10), slice(10, 12), slice(12, 15), 15
 _MOST_TRIMMED = 0.1
 _NOISE_PATTERNS = 2**16
+_WORTH_A_KERNEL = 64
 
 
 class ImageAugmentation(Augmentation):
@@ -131,8 +132,12 @@ class ImageAugmentation(Augmentation):
     def _warp(self, batch: Tensor, matrix: Tensor) -> Tensor:
         settings, side = self.settings, self.size or batch.shape[-1]
         matrix[:, :, :2] *= settings.crop
-        grid = functional.affine_grid(matrix, [*batch.shape[:2], side, side], align_corners=False)
         how = settings.interpolation, _PADDING[settings.fill], False
+        if batch.is_cpu and how[:2] == ("bicubic", "border") and side >= _WORTH_A_KERNEL:
+            from trainables.transforms import bicubic  # Numba is slow to load.
+
+            return bicubic.warp(batch, matrix, side)
+        grid = functional.affine_grid(matrix, [*batch.shape[:2], side, side], align_corners=False)
         if how[1] != "zeros" or self.front is None:
             return functional.grid_sample(batch, grid, *how)
         ground = self.front.finish(batch.new_tensor(255 * (settings.fill == "white")))
