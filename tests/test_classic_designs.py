@@ -155,7 +155,7 @@ def test_too_small_an_input_is_refused(images, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("design", ["net_a", "net_b", "cxxnet", "googlenet"])
 def test_each_design_learns(design, images, tmp_path):
-    settings = quick("classic_cnn", design=design, size=48, width=0.06, head_width=0.1, epochs=15)
+    settings = quick("classic_cnn", design=design, size=48, width=0.06, head_width=0.1, epochs=30)
     tree = spec(images, {"classic_cnn": settings | {"learning_rate": 3e-3}})
     driver = search_here(tree, tmp_path)
     assert (oof_of(driver).argmax(axis=1) == driver.workspace.problem.train.labels).mean() > 0.8
