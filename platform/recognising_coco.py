@@ -29,8 +29,9 @@ def coco_in(path: Path, hints: Hints) -> Found | None:
     parts = {"train": train, **{part: _of_part(others, part) for part in ("extra", "test")}}
     found = Found(root, "boxes in a COCO file", metric="point_f1")
     folders = [each for each in (*root.glob("*"), *root.glob("images/*/")) if each.is_dir()]
-    frames = {part: read_rows(file, "file", "label") for part, file in parts.items() if file}
-    for part, file in ((part, file) for part, file in parts.items() if file):
+    present = {part: file for part, file in parts.items() if file}
+    frames = {part: read_rows(file, "file", "label") for part, file in present.items()}
+    for part, file in present.items():
         near = first_named(folders, f"{_WORDS[part]}.*")
         column, folder = find_files(frames[part][["file"]], [near, file.parent, root])
         found.data[part] = file.relative_to(root).as_posix()

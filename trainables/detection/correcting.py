@@ -24,11 +24,12 @@ from trainables.data.metadata import original_sizes
 from trainables.detection.corrector import CorrectorModel, cut_at
 from trainables.detection.error_model import NONE, ErrorModel
 from trainables.detection.language_models import NOTHING, PAD
+from trainables.detection.lessons import phase_of
 from trainables.detection.settings import FasterRcnnSettings
 from trainables.detection.stages import ASIDE, PAGES_A_YIELD
 from trainables.digests import seed_from
 from trainables.families.base import Past, Stage
-from trainables.loop import Examples, Lesson, Phase, Training
+from trainables.loop import Examples, Lesson, Training
 from trainables.model import Batch, saved_weights
 from trainables.units import Fitted
 
@@ -117,16 +118,7 @@ class Correct(Stage):
             pages=pages,
             sizes=sizes[rows],
         )
-        phase = Phase(
-            texts,
-            model.target.loss,
-            own.epochs,
-            own.batch_size,
-            own,
-            own.weight_decay,
-            0,
-            own.rules,
-        )
+        phase = phase_of(texts, model, own, own.epochs)
         losses = yield from Training(model, [phase], "float32", False, seed).resuming(
             past.checkpoint
         )

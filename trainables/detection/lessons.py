@@ -12,8 +12,9 @@ from trainables import team
 from trainables.data.dataset import Rows
 from trainables.detection.classifier import PADDING
 from trainables.detection.page_model import Crops
-from trainables.loop import Examples, Lesson
-from trainables.model import Batch
+from trainables.detection.settings import Steps
+from trainables.loop import Examples, Lesson, Phase
+from trainables.model import Batch, Model
 
 Teach = Callable[[Crops, Sequence[Tensor]], tuple[Tensor, Tensor]]
 """From crops and their pages' boxes, to the boxes that the network is given and what is wanted."""
@@ -33,6 +34,11 @@ class Cropped(Examples):
         taught = self.teach(crops, [self.boxes[page] for page in self.wanted[at].tolist()])
         given, wanted, weights = (each.to(team.device()) for each in (*taught, self.weights[at]))
         return Lesson(Batch(crops.pixels, given), wanted, weights)
+
+
+def phase_of(examples: Examples, model: Model, own: Steps, epochs: int) -> Phase:
+    loss = model.target.loss
+    return Phase(examples, loss, epochs, own.batch_size, own, own.weight_decay, rules=own.rules)
 
 
 def find_these(crops: Crops, pages: Sequence[Tensor]) -> tuple[Tensor, Tensor]:

@@ -27,7 +27,7 @@ from trainables.detection.proposer import ProposerModel
 from trainables.detection.settings import FasterRcnnSettings, PageNetwork
 from trainables.digests import seed_from
 from trainables.families.base import Past, Stage
-from trainables.loop import Phase, Training
+from trainables.loop import Training
 from trainables.model import Batch, saved_weights
 from trainables.units import Fitted, Unit
 
@@ -122,16 +122,7 @@ class _Train(Stage):
             boxes=pages.boxes,
             teach=teach,
         )
-        phase = Phase(
-            examples,
-            model.target.loss,
-            self.epochs,
-            own.batch_size,
-            own,
-            own.weight_decay,
-            0,
-            own.rules,
-        )
+        phase = lessons.phase_of(examples, model, own, self.epochs)
         losses = yield from Training(model, [phase], own.precision, False, seed).resuming(
             past.checkpoint
         )
