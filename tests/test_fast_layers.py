@@ -65,6 +65,18 @@ def test_gem_works_in_float32_under_half_precision_and_survives_a_large_power():
     assert layer.power.grad.isfinite()
 
 
+@pytest.mark.parametrize("samples", [1, 2, 3, 8])
+def test_a_signal_shorter_than_the_kernel_gets_true_gradients_in_half_precision(samples):
+    torch.manual_seed(0)
+    layer = Convolution(32, 64, 7, stride=4, padding=3).to(memory_format=torch.channels_last)
+    signals = torch.randn(64, 32, 1, samples).to(memory_format=torch.channels_last)
+    plain = functional.conv2d(signals, layer.weight, layer.bias, (1, 4), (0, 3))
+    with torch.autocast("cpu", torch.bfloat16):
+        half = layer(signals).float()
+    wanted, found = (torch.autograd.grad(y.square().sum(), layer.weight)[0] for y in (plain, half))
+    assert (found - wanted).norm() < 0.02 * wanted.norm()
+
+
 def test_v2_gives_the_outputs_and_gradients_of_the_plain_network():
     torch.manual_seed(0)
     settings = WaveCnnSettings(width=4, branches=(0, 0, 1), dropout=0)

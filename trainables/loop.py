@@ -202,7 +202,9 @@ class Stepper:
     def __init__(self, model: Model, network: nn.Module, phase: Phase, precision: Precision):
         """`network` is the model, or what compiles it or keeps it in step with a team."""
         self.model, self.network, self.phase = model, network, phase
-        self.optimiser = optimiser_for(model, phase.schedule, phase.weight_decay, phase.rules)
+        self.optimiser = optimiser_for(
+            model, phase.schedule, phase.weight_decay, phase.rules, precision
+        )
         self.device = team.device().type
         self.dtype: torch.dtype = getattr(torch, precision)
         self.scaler = torch.GradScaler(self.device, enabled=precision == "float16")

@@ -18,6 +18,8 @@ class Allowance(BaseModel):
 
     first_stage: float | None = None
     all_stages: float | None = None
+    once: float | None = None
+    """For a stage that all folds share."""
     span: tuple[float, float] | None = None
     """By the wall clock: when `all_stages` was worked out, and when the time will be up."""
 
@@ -27,7 +29,7 @@ class Allowance(BaseModel):
             return self
         start, end = self.span
         left = min(1.0, max(1e-6, (end - now) / (end - start)))
-        return Allowance(first_stage=self.first_stage, all_stages=left * self.all_stages)
+        return self.model_copy(update={"all_stages": left * self.all_stages, "span": None})
 
 
 class Recipe(BaseModel):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from trainables.model import Model
-from trainables.training_settings import Optimiser, Rules, Schedule
+from trainables.training_settings import Optimiser, Precision, Rules, Schedule
 
 _BETAS, _EPSILON = (0.9, 0.999), 1e-4
 _LARGEST_NORM = 10
@@ -77,10 +77,11 @@ def _rectifier(steps: int) -> float | None:
 
 class Muon(torch.optim.AdamW):
     """Hidden kernels move along their orthogonalised momentum (Jordan et al. 2024), the rest by
-    AdamW. Torch's own takes only matrices, and works in bfloat16, which most CPUs lack."""
+    AdamW. Torch's own takes only matrices, and always works in bfloat16, which most CPUs lack."""
 
-    def __init__(self, params: Any, lr: float, weight_decay: float) -> None:
+    def __init__(self, params: Any, lr: float, weight_decay: float, in_half: bool = False) -> None:
         super().__init__(params, lr, weight_decay=weight_decay, fused=True)
+        self._dtype = torch.bfloat16 if in_half else torch.float32
         self._step_supports_amp_scaling = False  # So that the scaler skips a step that overflowed.
 
     @torch.no_grad()
@@ -91,9 +92,11 @@ class Muon(torch.optim.AdamW):
                 if not self.state[weight]:  # AdamW expects a step in any state that it loads.
                     self.state[weight] = {"step": torch.zeros(()), "mean": torch.zeros_like(weight)}
                 mean = self.state[weight]["mean"].lerp_(weight.grad, 1 - _BETAS[0])
-                update = _orthogonal(weight.grad.lerp_(mean, _BETAS[0]).flatten(1))
-                weight.mul_(1 - rate * group["weight_decay"])
-                weight.add_(update.reshape(weight.shape), alpha=-rate)
+                # The columns' order is of no account, so a kernel is taken as it lies in memory.
+                kernel, slope = weight.movedim(1, -1), weight.grad.lerp_(mean, _BETAS[0])
+                update = _orthogonal(slope.movedim(1, -1).flatten(1).to(self._dtype))
+                kernel.mul_(1 - rate * group["weight_decay"])
+                kernel.add_(update.reshape(kernel.shape), alpha=-rate)
                 weight.grad = None
         super().step()
 
@@ -124,7 +127,11 @@ def kernels_of(network: nn.Module) -> list[Tensor]:
 
 
 def optimiser_for(
-    model: Model, schedule: Schedule, weight_decay: float, rules: Rules
+    model: Model,
+    schedule: Schedule,
+    weight_decay: float,
+    rules: Rules,
+    precision: Precision = "float32",
 ) -> torch.optim.Optimizer:
     """Only kernels decay. A group's `share` is its part of the learning rate."""
     kernels = kernels_of(model.network)
@@ -143,4 +150,5 @@ def optimiser_for(
         {"params": weights, "share": share, "weight_decay": decay, "is_hidden": is_hidden, **own}
         for (share, decay, is_hidden), weights in groups.items()
     ]
-    return _OPTIMISERS[schedule.optimiser](listed, lr=schedule.learning_rate, weight_decay=0)
+    half = {"in_half": precision == "bfloat16"} if schedule.optimiser == "muon" else {}
+    return _OPTIMISERS[schedule.optimiser](listed, schedule.learning_rate, weight_decay=0, **half)

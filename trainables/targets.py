@@ -31,6 +31,10 @@ class Target(nn.Module):
         """(rows,)"""
         raise NotImplementedError
 
+    def centred(self, wanted: Tensor) -> Tensor:
+        """What least squares should aim at, so that its outputs are in proportion to a network's."""
+        raise NotImplementedError
+
     def scores(self, outputs: Tensor) -> Tensor:
         """As they are, unless the task says otherwise."""
         return outputs
@@ -42,6 +46,9 @@ class Classes(Target):
     def loss(self, outputs: Tensor, wanted: Tensor, hard: float = 0) -> Tensor:
         """With `hard`, a positive with the score p counts 1 + hard (1 - p) times."""
         raise NotImplementedError
+
+    def centred(self, wanted: Tensor) -> Tensor:
+        return wanted - self.scores(torch.zeros_like(wanted))
 
     def harden(self, scores: Tensor, low: float, high: float) -> tuple[Tensor, Tensor]:
         """The classes that scores stand for, and which rows are sure of theirs."""
@@ -126,7 +133,10 @@ class Value(Target):
         self.spread.copy_(torch.where(spread > 0, spread, 1))
 
     def loss(self, outputs: Tensor, wanted: Tensor) -> Tensor:
-        return (outputs - (wanted - self.mean) / self.spread).square().mean(dim=1)
+        return (outputs - self.centred(wanted)).square().mean(dim=1)
+
+    def centred(self, wanted: Tensor) -> Tensor:
+        return (wanted - self.mean) / self.spread
 
     def scores(self, outputs: Tensor) -> Tensor:
         return outputs * self.spread + self.mean

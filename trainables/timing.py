@@ -35,6 +35,18 @@ def available_precisions() -> list[Precision]:
     return ["float32", "bfloat16"] if native else ["float32"]
 
 
+def remembered(timings: Path, key: object, measure: Callable[[], float]) -> float:
+    """Kept in `timings`, so that on one disk networks of one shape resolve to the same settings."""
+    gpu = team.device().type == "cuda"
+    hardware = (
+        torch.cuda.get_device_name() if gpu else (platform.machine(), torch.get_num_threads())
+    )
+    file = timings / digest(key, hardware, team.size(), vars(memory.limits))
+    if team.leads() and not file.exists():
+        write_text(file, repr(measure()))
+    return team.agree(float(file.read_text()) if team.leads() else 0.0)
+
+
 def seconds_a_row(
     model: Model,
     batch_size: int,
@@ -43,26 +55,19 @@ def seconds_a_row(
     timings: Path,
     optimiser: Optimiser = "adamw",
 ) -> float:
-    """Kept in `timings`, so that on one disk networks of one shape resolve to the same settings."""
-    gpu = team.device().type == "cuda"
-    hardware = (
-        torch.cuda.get_device_name() if gpu else (platform.machine(), torch.get_num_threads())
-    )
     # A layer's whole numbers are its strides, hops and sizes.
     layers = [
         (type(each).__name__, str([v for v in vars(each).values() if type(v) in (int, tuple)]))
         for each in model.modules()
     ]
     sizes = [tuple(each.shape) for each in (*model.network.parameters(), *model.network.buffers())]
-    inputs = model.front.shape, batch_size, optimiser
-    file = timings / digest(
-        layers, sizes, inputs, precision, compile, hardware, team.size(), vars(memory.limits)
-    )
-    if team.leads() and not file.exists():
+    key = layers, sizes, model.front.shape, batch_size, optimiser, precision, compile
+
+    def measure() -> float:
         share = max(2, batch_size // team.size())
-        seconds = _time_a_step(copy.deepcopy(model), share, precision, compile, optimiser)
-        write_text(file, repr(seconds / batch_size))
-    return team.agree(float(file.read_text()) if team.leads() else 0.0)
+        return _time_a_step(copy.deepcopy(model), share, precision, compile, optimiser) / batch_size
+
+    return remembered(timings, key, measure)
 
 
 def _time_a_step(

@@ -36,6 +36,10 @@ class Convolution(nn.Conv2d):
         self.is_long = taps >= _FEWEST_TAPS and taps * inputs >= _FEWEST_PRODUCTS * groups * stride
 
     def forward(self, features: Tensor) -> Tensor:
+        if features.shape[3] < self.kernel_size[1]:
+            # Left to pad so short a signal, oneDNN gives wrong gradients in bfloat16.
+            padded = functional.pad(features, (int(self.padding[1]),) * 2)
+            return functional.conv2d(padded, self.weight, self.bias, self.stride, 0, 1, self.groups)
         suits = self.is_long and features.is_cpu and not torch.is_autocast_enabled("cpu")
         if not suits or torch.compiler.is_compiling():
             return super().forward(features)

@@ -1,13 +1,13 @@
-"""Features from a frozen pretrained network, and a linear head for each fold.
+"""Features from a frozen pretrained network, and a head for each fold.
 
 The features learn nothing from the labels, so they are computed once for all folds and all heads.
 """
 
+import math
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import safetensors.torch
@@ -15,26 +15,30 @@ import torch
 from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor, nn
+from torch.nn import functional
 
-from ensembling.table import Scores, Task
+from ensembling.errors import InputError
+from ensembling.table import Scores
 from trainables import team
 from trainables.data.dataset import Fold, Sizes
-from trainables.data.layout import Layout
-from trainables.data.pairing import Pairing, Partners
+from trainables.data.pairing import Pairing
 from trainables.families.backbones import Backbone
 from trainables.families.base import Allowance, Context, Cost, Family, Past, Predictor, Stage
 from trainables.families.features import all_features
+from trainables.families.heads import FitKernelHead, FitLinearHead, Head, head_inputs, saved_head
 from trainables.families.image_network import Sized
 from trainables.families.inputs import picture_size, pictures
 from trainables.families.pairs import pair_columns
-from trainables.loop import DivergedError
-from trainables.model import Model, Standardise, saved_weights, through_front
-from trainables.targets import Target, target_for
-from trainables.timing import median_seconds
+from trainables.model import Model, saved_weights, through_front
+from trainables.settings import Count, only_when
+from trainables.targets import Target
+from trainables.timing import median_seconds, remembered
 from trainables.transforms.image_front import ImageFront
 from trainables.units import Fitted
 
-_HEAD_STEPS, _ITERATIONS_A_STEP = 6, 10
+_DEPTHS = 4
+_ROWS_TO_TIME = 8
+_SIDES = (64, 96, 128, 160, 192, 224, 256)
 
 
 class FrozenSettings(Backbone, Sized):
@@ -42,12 +46,30 @@ class FrozenSettings(Backbone, Sized):
         "mobilenetv3_large_100", description="A timm model's name, with or without a tag."
     )
     tta: int = Field(1, ge=1, le=256, description="Views whose features are averaged.")
+    head: Literal["linear", "kernel"] = Field(
+        "linear",
+        description="`linear` reads the last features. `kernel` is ridge regression with a "
+        "Gaussian kernel on those of four depths, and chooses its own penalty.",
+    )
     l2: float = Field(
-        100, gt=0, description="The head's penalty on its squared weights, against the summed loss."
+        100,
+        gt=0,
+        description="The head's penalty on its squared weights, against the summed loss.",
+        json_schema_extra=only_when(head="linear"),
+    )
+    landmarks: Count = Field(
+        2048,
+        description="The most training rows that a new row is compared with.",
+        json_schema_extra=only_when(head="kernel"),
     )
     partner: bool = Field(
         False, description="Give the head the features of a row's partner too. Needs `data.side`."
     )
+
+    def fit_head(self) -> FitLinearHead | FitKernelHead:
+        if self.head == "kernel":
+            return FitKernelHead(self.partner, self.landmarks)
+        return FitLinearHead(self.partner, self.l2)
 
 
 class Frozen(Family[FrozenSettings]):
@@ -75,24 +97,30 @@ class Frozen(Family[FrozenSettings]):
         allowance: Allowance,
         timings: Path,
     ) -> FrozenSettings:
-        return settings.model_copy(update={"size": self.size(settings, context)})
+        usual = settings.model_copy(update={"size": (side := self.size(settings, context))})
+        if settings.size != "auto" or allowance.once is None:
+            return usual
+        # The time goes with the area. Small pictures gain from being enlarged, up to a point.
+        seconds = _features_seconds(Features(usual, context, side), sizes, timings)
+        stored = context.layout.shape[-1] if context.layout.kind == "image" else 0
+        most = min(max(side, stored), side * math.sqrt(allowance.once / seconds))
+        fitting = max(one for one in _SIDES if one <= max(most, _SIDES[0]))
+        return settings.model_copy(update={"size": fitting})
 
     def stages(self, settings: FrozenSettings, context: Context) -> Sequence[Stage]:
-        features = Features(settings, context, self.size(settings, context))
-        return [features, FitHead(settings.l2, settings.partner)]
+        return [Features(settings, context, self.size(settings, context)), settings.fit_head()]
 
     def cost(self, settings: FrozenSettings, context: Context, sizes: Sizes, timings: Path) -> Cost:
         stage = Features(settings, context, self.size(settings, context))
-        model, raw = stage.extractor(), np.zeros((8, *context.layout.shape), context.layout.dtype)
-        seconds = median_seconds(lambda: model.predict_raw(raw, np.empty((8, 0), np.float32))) / 8
-        passes = 1 if stage.is_shared else sizes.folds
-        features = torch.randn(min(sizes.train, 2048), model.predict_raw(raw, raw[:, :0]).shape[1])
-        weights = torch.randn(features.shape[1], len(context.task.columns))
-        product = median_seconds(lambda: features @ weights) * sizes.train / len(features)
-        heads = sizes.folds * 2.5 * _HEAD_STEPS * _ITERATIONS_A_STEP * product
-        n_rows = sizes.train + sizes.predicted
-        stored = len(saved_weights(model)) + 4 * n_rows * features.shape[1]
-        return Cost(passes * seconds * n_rows + heads, passes * stored)
+        model, passes = stage.extractor(), 1 if stage.is_shared else sizes.folds
+        width = model.predict_raw(*_blank_rows(context, 1)).shape[1]
+        square = torch.ones(512, 512, device=team.device())
+        product = median_seconds(lambda: (square @ square).sum().item()) / 512**3
+        head = settings.fit_head().arithmetic(sizes.train, width, len(context.task.columns))
+        seconds = passes * _features_seconds(stage, sizes, timings) + sizes.folds * head * product
+        stored = passes * (len(saved_weights(model)) + 4 * (sizes.train + sizes.predicted) * width)
+        landmarks = min(sizes.train, settings.landmarks) * (settings.head == "kernel")
+        return Cost(seconds, stored + sizes.folds * 2 * landmarks * width)
 
     def load(
         self, settings: FrozenSettings, context: Context, folds: Sequence[Sequence[Path]]
@@ -100,11 +128,8 @@ class Frozen(Family[FrozenSettings]):
         stage = Features(settings, context, self.size(settings, context))
         heads: dict[Path, list[Head]] = {}
         for extractor_file, head_file in folds:
-            state = safetensors.torch.load_file(head_file)
-            heads.setdefault(extractor_file, []).append(
-                Head(len(state["standardise.mean"]), context.task)
-            )
-            heads[extractor_file][-1].load_state_dict(state)
+            head = saved_head(safetensors.torch.load_file(head_file), context.task)
+            heads.setdefault(extractor_file, []).append(head)
         extractors = {file: stage.extractor() for file in heads}
         for file, extractor in extractors.items():
             extractor.load_state_dict(safetensors.torch.load_file(file))
@@ -116,10 +141,31 @@ class Frozen(Family[FrozenSettings]):
                 if file not in context.memo:
                     context.memo[file] = extractor.predict_raw(raw, metadata)
                 given = context.memo[file], metadata, pairing, context.layout, settings.partner
-                scores += [head.scores(_head_inputs(*given)) for head in heads[file]]
+                scores += [head.scores(head_inputs(*given)) for head in heads[file]]
             return np.asarray(np.mean(scores, axis=0))
 
         return predict
+
+
+class Depths(nn.Module):
+    """A backbone's maps at four depths, each averaged over the whole picture and its quarters.
+
+    The last layer knows ImageNet's classes. Earlier ones keep more of what other tasks need.
+    """
+
+    def __init__(self, backbone: Any) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.widths: list[int] = []
+        """Of the parts of the features, once there have been any."""
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        maps = self.backbone.forward_intermediates(pictures, intermediates_only=True)
+        # A transformer gives a map for each block, and a CNN one for each resolution.
+        maps = maps[:: -max(1, len(maps) // _DEPTHS)][:_DEPTHS]
+        parts = [functional.adaptive_avg_pool2d(one, n).flatten(1) for one in maps for n in (1, 2)]
+        self.widths = [part.shape[1] for part in parts]
+        return torch.cat(parts, dim=1)
 
 
 class Features(Stage):
@@ -130,16 +176,18 @@ class Features(Stage):
         self.cost = 30.0
 
     def identity(self) -> object:
-        return self.settings.model_dump(mode="json", exclude={"l2", "partner"})
+        return self.settings.model_dump(mode="json", exclude={"l2", "landmarks", "partner"})
 
     def extractor(self) -> Model:
-        inputs = pictures(self.settings, self.context.layout, self.size)
-        network: Any = self.settings.create(self.context.pretrained, inputs.shape, num_classes=0)
+        settings = self.settings
+        inputs = pictures(settings, self.context.layout, self.size)
+        network: Any = settings.create(self.context.pretrained, inputs.shape, num_classes=0)
         if isinstance(inputs.front, ImageFront):
             inputs.front.fix(network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
-        model = Model(
-            inputs.front, inputs.augmentation, inputs.before(network), Target(0), self.settings.tta
-        )
+        if settings.head == "kernel" and not hasattr(network, "forward_intermediates"):
+            raise InputError(f"{settings.backbone} gives no inner maps. Use `head: linear`.")
+        network = inputs.before(Depths(network) if settings.head == "kernel" else network)
+        model = Model(inputs.front, inputs.augmentation, network, Target(0), settings.tta)
         return model.placed(self.context.layout.kind)
 
     def fit(self, fold: Fold, past: Past) -> Generator[float, None, Fitted]:
@@ -151,74 +199,25 @@ class Features(Stage):
         features, speed = yield from all_features(
             model, fetch, len(fold.inputs), past.checkpoint, model.scores
         )
-        return Fitted({"features": features}, saved_weights(model), {}, speed)
+        found = {"features": features}
+        for depths in (one for one in model.modules() if isinstance(one, Depths)):
+            # Each part counts the same, or the widest would drown the rest.
+            found["shares"] = np.repeat(1 / np.array(depths.widths, np.float32), depths.widths)
+        return Fitted(found, saved_weights(model), {}, speed)
 
 
-def _head_inputs(
-    features: Scores, metadata: NDArray[Any], pairing: Pairing | None, layout: Layout, partner: bool
-) -> Scores:
-    if partner:
-        assert pairing is not None
-        features = Partners(pairing, pair_columns(layout))(features, np.arange(len(features)))
-    return np.hstack([features, metadata])
+def _blank_rows(context: Context, count: int) -> tuple[NDArray[Any], NDArray[np.float32]]:
+    layout = context.layout
+    return np.zeros((count, *layout.shape), layout.dtype), np.empty((count, 0), np.float32)
 
 
-class Head(nn.Module):
-    def __init__(self, width: int, task: Task) -> None:
-        super().__init__()
-        self.standardise, self.target = Standardise(width), target_for(task)
-        self.linear = nn.Linear(width, self.target.outputs)
-        for weight in self.linear.parameters():
-            nn.init.zeros_(weight)
-        self.to(team.device())
+def _features_seconds(stage: Features, sizes: Sizes, timings: Path) -> float:
+    """Of one pass over all the rows."""
 
-    @torch.no_grad()
-    def scores(self, features: NDArray[Any]) -> Scores:
-        outputs = self.linear(self.standardise(torch.from_numpy(features).to(team.device())))
-        return self.target.scores(outputs).cpu().numpy()
+    def a_row() -> float:
+        model = stage.extractor()
+        raw, metadata = _blank_rows(stage.context, _ROWS_TO_TIME)
+        batch = through_front(model.front, raw, metadata, np.arange(_ROWS_TO_TIME))
+        return median_seconds(lambda: model.scores(batch)) / _ROWS_TO_TIME / team.size()
 
-
-@dataclass
-class FitHead(Stage):
-    """A convex problem, which L-BFGS solves in a few dozen passes. A team's members all do so."""
-
-    l2: float
-    partner: bool
-
-    def identity(self) -> object:
-        return self.l2, self.partner
-
-    def fit(self, fold: Fold, past: Past) -> Generator[float, None, Fitted]:
-        features = past.earlier[-1].predictions("features")
-        features = _head_inputs(features, fold.metadata, fold.pairing, fold.layout, self.partner)
-        head, device = Head(features.shape[1], fold.task), team.device()
-        training = torch.from_numpy(features[fold.train_rows]).to(device)
-        wanted = head.target.encode(fold.train_labels).to(device)
-        weights = torch.from_numpy(fold.train_weights).float().to(device)
-        head.standardise.fit(training)
-        head.target.fit(wanted)
-        training = head.standardise(training)
-        optimiser = torch.optim.LBFGS(
-            head.parameters(),
-            max_iter=_ITERATIONS_A_STEP,
-            history_size=_ITERATIONS_A_STEP,
-            line_search_fn="strong_wolfe",
-        )
-
-        def loss() -> Tensor:
-            optimiser.zero_grad()
-            fit = (head.target.loss(head.linear(training), wanted) * weights).mean()
-            total = fit + self.l2 / (2 * len(training)) * head.linear.weight.square().sum()
-            total.backward()
-            return total.detach()
-
-        losses = []
-        for step in range(_HEAD_STEPS):
-            losses.append(float(optimiser.step(loss)))
-            if not np.isfinite(losses[-1]):
-                raise DivergedError("the head's loss is not finite")
-            yield (step + 1) / _HEAD_STEPS
-        predictions = {part: head.scores(features[rows]) for part, rows in fold.to_predict.items()}
-        return Fitted(
-            predictions, saved_weights(head), {"train_loss": losses}, 0.0, needs_earlier=True
-        )
+    return remembered(timings, stage.identity(), a_row) * (sizes.train + sizes.predicted)

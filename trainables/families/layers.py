@@ -34,7 +34,9 @@ class ConcatPool(nn.Module):
     """Each channel's largest and mean value: (rows, channels, ...) to (rows, 2 * channels)."""
 
     def forward(self, features: Tensor) -> Tensor:
-        return torch.cat([features.amax(dim=(2, 3)), features.mean(dim=(2, 3))], dim=1)
+        # Unlike `amax` and `mean`, pools give gradients in the layout that the convolutions use.
+        pools = functional.max_pool2d, functional.avg_pool2d
+        return torch.cat([pool(features, features.shape[2:]).flatten(1) for pool in pools], dim=1)
 
 
 class RmsPool(nn.AvgPool2d):
