@@ -7,11 +7,11 @@ from trainables.families.base import Allowance
 
 _TRIAL_SHARE = 0.42
 """Of the budget: room for two waves of trials that size themselves."""
-_SAFE_SHARE = 0.92
+SAFE_SHARE = 0.95
 """Of the time left, since a trial's speed is only an estimate."""
-_MOST_WAVES = 4
+MOST_WAVES = 4
 """That are all given time. Trying more would leave none of them time to learn."""
-_GRACE = 0.05
+_GRACE = 0.08
 
 
 class Budget:
@@ -28,6 +28,11 @@ class Budget:
         """For training. The rest is kept for stopping Ray and for the blend."""
         return self.seconds - min(0.1 * self.seconds, 10 + 0.01 * self.seconds, 300) - self.spent
 
+    @property
+    def span(self) -> tuple[float, float]:
+        """By the wall clock: now, and when the time for training will be up."""
+        return time.time(), time.time() + self.left
+
     def allows_finishing_in(self, seconds: float) -> bool:
         """A trial that is nearly done may run a little over, rather than count for nothing."""
         return self.left > 0 or seconds < self.left + _GRACE * self.seconds
@@ -37,10 +42,10 @@ class Budget:
         if math.isinf(self.seconds):
             return Allowance()
         share = _TRIAL_SHARE
-        if waves <= _MOST_WAVES:
-            share = _SAFE_SHARE if waves <= 1 else 2 * _TRIAL_SHARE / waves
+        if waves <= MOST_WAVES:
+            share = SAFE_SHARE if waves <= 1 else 2 * _TRIAL_SHARE / math.ceil(waves)
         return Allowance(
             first_stage=share * self.seconds / folds,
-            all_stages=max(1e-3, _SAFE_SHARE * self.left / folds),
-            span=(time.time(), time.time() + self.left),
+            all_stages=max(1e-3, SAFE_SHARE * self.left / folds),
+            span=self.span,
         )

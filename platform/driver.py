@@ -17,8 +17,9 @@ from platform.budget import Budget
 from platform.jobs import job_for, teachers_of
 from platform.nodes import NodeLostError
 from platform.placing import Placing, has_room
+from platform.planning import Planner
 from platform.proposing import Proposer
-from platform.racing import falls_behind
+from platform.racing import falls_behind, is_hopeless
 from platform.records import TrialRecord, ranked
 from platform.slots import Slots
 from platform.spec import Search
@@ -38,6 +39,7 @@ class Running:
     is_refit: bool
     share: float
     """Of a slot."""
+    job: Job
     is_placed: bool = False
     started: float = field(default_factory=time.monotonic)
     reported: float = field(default_factory=time.monotonic)
@@ -62,17 +64,18 @@ class Driver:
         self.records = workspace.trials()
         self.metric = METRICS[workspace.problem.metric]
         self.n_folds = workspace.n_folds
-        self.n_screened = min(search.spec.screen or self.n_folds, self.n_folds)
-        """The folds that a trial runs unless it is chosen to be finished."""
+        self.planner = Planner(search, workspace, budget, self.records)
         self.most_trials = search.most_trials
         self._placing = Placing()
         self._weights = WeightCap(workspace, search.spec.keep_weights, self.metric.sign)
         self._waiting = deque(self._to_resume())
-        self._proposer: Proposer | None = Proposer(search, workspace, self.records)
+        self._proposer: Proposer | None = Proposer(search, workspace, self.planner, self.records)
+        self._catch_up()
 
     def only(self, records: Sequence[TrialRecord]) -> None:
         """Runs just these, whatever the budget: their remaining folds, or else a refit."""
         self.budget = Budget(None, self.budget.spent, time.monotonic())
+        self.planner = Planner(self.search, self.workspace, self.budget, ())
         self._waiting, self._proposer, self.most_trials = deque(), None, len(records)
         for record in records:
             if not has_weights(self.workspace, record):
@@ -88,6 +91,7 @@ class Driver:
 
     def next_job(self, slots: Slots = _ALONE) -> tuple[int, Job] | None:
         """A trial's number and its job, or None if none should start at this moment."""
+        self.planner.slots = max(1, slots.most)
         taken = [running.share for running in self.running.values()]
         if not self._may_train() or sum(taken) >= slots.open:
             return None
@@ -103,18 +107,20 @@ class Driver:
         if not record.folds and self.search.wants_teachers(record):
             record.teachers = teachers_of(self.search.spaces, self.records)
         is_refit = record.state == "complete"
-        folds = [ALL_ROWS] if is_refit else range(len(record.folds), self._last_fold(record))
-        self.running[record.number] = Running(record, is_refit, share)
-        self._save(record)
-        waves = float(np.ceil(self.most_trials / max(1, slots.most)))
+        first, last = len(record.folds), self._last_fold(record)
+        folds = [ALL_ROWS] if is_refit else range(first, last if first < last else self.n_folds)
         placed = {
-            "allowance": self.budget.allowance(waves, self.n_screened),
+            "allowance": self.planner.allowance(record),
+            "wants_cost": self.planner.is_on and record.resolved is None,
             "threads": max(1, int(share * slots.threads)),
             "gpu_share": share,
             "checkpoint_seconds": self.search.spec.checkpoint,
             "report_seconds": min(10, max(1, slots.most * slots.per_gpu / _REPORTS_A_SECOND)),
         }
-        return record.number, job_for(self.workspace, record, folds).model_copy(update=placed)
+        job = job_for(self.workspace, record, folds).model_copy(update=placed)
+        self.running[record.number] = Running(record, is_refit, share, job)
+        self._save(record)
+        return record.number, job
 
     def on_report(self, number: int, report: Report) -> bool:
         """Whether the trial should go on."""
@@ -128,6 +134,11 @@ class Driver:
             running.started, running.is_placed, record.resolved = now, True, report.resolved
             record.teachers = [(teacher.family, teacher.settings) for teacher in report.teachers]
             record.cut_for_budget = self.budget.seconds if report.is_cut else record.cut_for_budget
+            self.planner.on_resolved(record, report, running.job.allowance)
+        elif report.watched is not None and self._may_race(record):
+            curves = [results.first_curve(self.workspace, r) for r in self._rivals(record)[-9:]]
+            if is_hopeless(*report.watched, [curve for curve in curves if curve]):
+                record.state = "pruned"
         elif report.error is not None:
             self._on_error(running, report)
         elif report.fold_units is not None:
@@ -136,17 +147,19 @@ class Driver:
                 record.refit, record.error = report.fold_units, None
             else:
                 record.folds.append(results.fold_record(self.workspace, record, report))
-                self._judge(record)
+                self._judge(running)
 
-        has_ended = bool(report.error or report.fold_units) and record.state != "unfinished"
+        has_news = bool(report.error or report.fold_units)
+        has_ended = record.state != "unfinished" and (has_news or not running.is_refit)
         in_time = self.budget.allows_finishing_in(running.seconds_to_go) or not self.can_blend()
         if has_ended or report.error or not in_time:
             del self.running[number]
         if has_ended and self._proposer:
             self._proposer.tell(record)
-        if report.error or report.resolved or report.fold_units:
+        if has_news or has_ended or report.resolved:
             self._save(record)
         if has_ended:
+            self._catch_up()
             self._weights.trim(self.records)
         if self.budget.spent > self.workspace.manifest.seconds_spent + 5:
             self._save_time(self.budget.spent)
@@ -205,22 +218,42 @@ class Driver:
         return ranked(self.records, self.metric.sign)
 
     def _last_fold(self, record: TrialRecord) -> int:
-        if record.is_chosen or len(record.folds) >= self.n_screened:
-            return self.n_folds
-        return self.n_screened
+        return self.n_folds if record.is_chosen else 1 if record.is_scout else self.planner.n_folds
 
-    def _judge(self, record: TrialRecord) -> None:
-        n_run = len(record.folds)
-        if n_run == self.n_folds or (n_run == self.n_screened and not record.is_chosen):
+    def _judge(self, running: Running) -> None:
+        record, n_run = running.record, len(running.record.folds)
+        if n_run == 1 and self._proposer:
+            self.planner.on_first_fold(record)
+            self._proposer.weigh(record)
+        if n_run in (self._last_fold(record), running.job.folds[-1] + 1):
             record.score = results.pooled_score(self.workspace, record)
             record.state = "complete" if n_run == self.n_folds else "screened"
-        elif self.search.spec.race and not (record.is_default or record.is_chosen):
-            rivals = [r for r in self.records if r.space == record.space and r.can_blend]
-            shared = min((len(rival.folds) for rival in rivals), default=0)
+        elif self._may_race(record) and (rivals := self._rivals(record, n_run + 1)):
+            shared = min(len(rival.folds) for rival in rivals)
             table = np.array([[fold.score for fold in r.folds[:shared]] for r in rivals], float)
             scores = np.array([fold.score for fold in record.folds[:shared]], float)
-            if rivals and falls_behind(self.metric.sign * scores, self.metric.sign * table):
+            if falls_behind(self.metric.sign * scores, self.metric.sign * table):
                 record.state = "pruned"
+        elif n_run == 1 and self._proposer and self._proposer.was_harmed(record):
+            record.state = "pruned"
+
+    def _may_race(self, record: TrialRecord) -> bool:
+        is_spared = record.is_default or record.is_chosen or record.parent is not None
+        return self.search.spec.race and not is_spared
+
+    def _rivals(self, record: TrialRecord, folds: int = 1) -> list[TrialRecord]:
+        peers = (r for r in self.records if r.space == record.space and r.parent is None)
+        return [peer for peer in peers if peer.can_blend and len(peer.folds) >= folds]
+
+    def _catch_up(self) -> None:
+        """When the plan takes more folds, the trials that the blend uses run them too."""
+        if self._proposer is None or self.search.spec.screen != "auto":
+            return
+        for record in self.records:
+            is_behind = record.state == "screened" and len(record.folds) < self._last_fold(record)
+            if is_behind and record.number in self._proposer.contributions.weights:
+                record.state = "unfinished"
+                self._waiting.append(record)
 
     def _to_resume(self) -> list[TrialRecord]:
         working = {record.space for record in self.records if record.can_blend}

@@ -12,6 +12,7 @@ import torch
 from joblib import cpu_count
 
 from platform.budget import Budget
+from platform.planning import folds_to_run
 from platform.preparing import check_search
 from platform.slots import Slots, share_out
 from platform.spec import Search
@@ -66,7 +67,7 @@ def plan_for(search: Search, source: Source) -> Plan:
     slots = share_out([machine], spec, search.most_trials)
     sizes = _sizes(search, source)
     budget = Budget(spec.budget, 0, time.monotonic())
-    allowance = budget.allowance(float(np.ceil(search.most_trials / slots.count)), sizes.folds)
+    allowance = budget.allowance(search.most_trials / slots.count, sizes.folds)
 
     threads, defaults = torch.get_num_threads(), []
     torch.set_num_threads(slots.threads)
@@ -98,4 +99,4 @@ def _sizes(search: Search, source: Source) -> Sizes:
     folds = folds if train.folds is None else len(np.unique(train.folds))
     extra, holdout = len(source.extra or ()), round(len(train) * (spec.holdout or 0))
     sizes = Sizes.of(folds, len(train) - holdout, extra, len(source) - len(train) - extra, holdout)
-    return replace(sizes, folds=min(folds, spec.screen or folds))
+    return replace(sizes, folds=folds_to_run(spec.screen, folds, len(train) - holdout, None))

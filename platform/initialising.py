@@ -18,19 +18,18 @@ from ensembling.metrics.own import metric_name
 from ensembling.storage import write_text
 from ensembling.submission import Layout as SubmissionLayout
 from ensembling.table import Problem
-from platform import starter_spaces
 from platform.competitions import competition_in
+from platform.measuring import measure
 from platform.mistakes import validated
 from platform.recognising import Found, Hints, recognise
 from platform.recognising_coco import coco_in
 from platform.s3.urls import errors_by_url, is_url, shown
 from platform.spec_files import find_spec, read_tree
+from platform.starter_spaces import Starter, side_for_boxes
 from trainables.data.layout import Layout
 from trainables.data.source import open_source
 from trainables.data.spec import DataSpec
 from trainables.families.backbones import can_fetch
-
-_ROWS_A_CORE_FOR_FIVE_FOLDS = 1500
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ def init(
     source = open_source(data_spec, metric_in_use)
     layout = source.layout()
     SubmissionLayout.of(source.problem)
-    if layout.is_boxed and (side := starter_spaces.side_for_boxes(source)) < layout.shape[-1]:
+    if layout.is_boxed and (side := side_for_boxes(source)) < layout.shape[-1]:
         found.data["size"] = side
         layout = layout.model_copy(update={"shape": (layout.shape[0], side, side)})
 
@@ -102,11 +101,12 @@ def init(
         if wanted and (names := available(wanted["backbone"])) != wanted["backbone"]:
             rest.append(f"families: {_scalar({'frozen': {'backbone': names} if names else False})}")
     else:
-        is_large = not gpu and len(source.problem.train) > _ROWS_A_CORE_FOR_FIVE_FOLDS * cores
-        rest = [] if "fold" in found.data else [f"folds: {3 if is_large else 5}"]
+        measured = measure(source, layout)
+        found.data |= {"original_size": True} if measured.sizes_vary else {}
+        starter = Starter(source.problem, layout, measured, cores, gpu, available)
+        rest = starter.plan(has_folds="fold" in found.data)
         rest.append("families: # A setting takes a value, a list to choose from, or a range.")
-        families = starter_spaces.families(layout, len(source), cores, gpu, available)
-        rest += [f"  {line}" for line in families]
+        rest += [f"  {line}" for line in starter.families()]
     write_text(spec, "\n".join([*_head(found, spec), *rest, ""]))
 
     findings = [f"Found {found.layout}.", *_findings(source.problem, layout, found), *found.remarks]

@@ -16,7 +16,7 @@ def job_for(workspace: Workspace, record: TrialRecord, folds: Sequence[int]) -> 
     return Job(
         family=record.family,
         code=workspace.code(record.family),
-        settings=record.resolved or record.settings,
+        settings=record.resolved or record.given or record.settings,
         teachers=teachers,
         folds=list(folds),
         data=workspace.data,

@@ -39,7 +39,7 @@ def next_steps(driver: Driver, folder: Path, progress: Progress) -> None:
     }
     if driver.interrupted:
         steps["the same search again"] = "go on from here"
-    elif any(record.state == "screened" for record in driver.records):
+    elif all(record.state != "complete" for record in driver.records):
         steps["the same search with --finish 5"] = "run all folds of the best five"
     elif larger and driver.search.most_trials > 1:
         steps[f"the same search with {' '.join(larger)}"] = "go further"

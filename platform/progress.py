@@ -74,10 +74,12 @@ class Progress:
         elif record.refit:
             outcome = "and refitted on all rows"
         elif record.state == "pruned":
-            outcome = f"after fold {len(record.folds)}  {choices_of(record)}"
+            when = f"after fold {len(record.folds)}" if record.folds else "in its first fold"
+            outcome = f"{when}  {choices_of(record)}"
         else:
             outcome = f"{driver.metric.name} {_number(record.score)}  {choices_of(record)}"
-        self.say(f"{clock(driver.budget.spent)}  {record.name}  {record.state}  {outcome}".rstrip())
+        state = "scouted" if record.is_scout and record.state == "screened" else record.state
+        self.say(f"{clock(driver.budget.spent)}  {record.name}  {state}  {outcome}".rstrip())
 
     def trial_retried(self, driver: Driver, record: TrialRecord, report: Report) -> None:
         cause = str(report.error).splitlines()[0]
@@ -97,9 +99,8 @@ def _frame(driver: Driver) -> RenderableType:
         rows.add_column(no_wrap=True)
     for running in list(driver.running.values())[:_MOST_RUNNING_SHOWN]:
         record = running.record
-        fold = (
-            f"fold {len(record.folds) + 1} of {driver.n_folds}" if record.resolved else "starting"
-        )
+        fold = f"fold {len(record.folds) + 1} of {running.job.folds[-1] + 1}"
+        fold = "starting" if not record.resolved else "scouting" if record.is_scout else fold
         fold = "all rows" if running.is_refit else fold
         rows.add_row(Text(record.name), ProgressBar(1, running.done, width=24), Text(fold))
     ended = sum(record.state != "unfinished" for record in driver.records)

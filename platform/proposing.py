@@ -1,4 +1,4 @@
-"""Choosing the next new trial: which space gets it, and the point that its sampler wants."""
+"""Choosing the next new trial: which space gets it, and a new point or a promoted one."""
 
 import math
 import statistics
@@ -9,14 +9,19 @@ from functools import partial
 
 from ensembling.errors import InputError
 from ensembling.metrics import METRICS
+from platform.contributions import Contributions
+from platform.planning import Planner
+from platform.promoting import Promoter
 from platform.records import TrialRecord
 from platform.sampling import Sampler
+from platform.sharing import promise
 from platform.space import Space
 from platform.space_parsing import unused_settings
 from platform.spec import Search
 from platform.workspace import Workspace
 from trainables.data.dataset import read_layout
 from trainables.families.base import Context
+from trainables.units import Unit
 
 _FAILURES_TO_GIVE_UP = 4
 """For a space none of whose trials has finished a fold."""
@@ -25,20 +30,29 @@ _SETTINGS_FAULT = 0.25
 _SHARE_TO_START, _SHARE_TO_START_SHRUNK = 0.15, 0.5
 """Of the time that the space's trials took. The next may share their stages and take far less.
 One that shrinks to fit would always end in time, but too small to be of use."""
+_WEIGHT_TO_PROMOTE = 0.1
 
 
 class Proposer:
-    def __init__(self, search: Search, workspace: Workspace, records: list[TrialRecord]) -> None:
+    def __init__(
+        self, search: Search, workspace: Workspace, planner: Planner, records: list[TrialRecord]
+    ) -> None:
         """New trials are appended to `records`."""
-        self._search, self._records = search, records
+        self._search, self._workspace = search, workspace
+        self._planner, self._records = planner, records
         problem, spec = workspace.problem, search.spec
         self._context = Context(read_layout(workspace.data), problem.task, workspace.pretrained)
         self._trials: dict[str, list[TrialRecord]] = defaultdict(list)
+        self.contributions = Contributions(problem.task, workspace.problem_of(1).train)
         for record in records:
             # One that was cut short for a much smaller budget is worth trying again.
             is_outgrown = 2 * (record.cut_for_budget or math.inf) <= (spec.budget or sys.maxsize)
             if search.holds(record) and not (is_outgrown and record.state != "unfinished"):
                 self._trials[record.space].append(record)
+            if record.folds:
+                self.weigh(record)
+        test_share = 0 if problem.test_ids is None else len(problem.test_ids) / len(problem.train)
+        self._promoter = Promoter(search, planner, self.contributions, records, test_share)
         maximise = METRICS[problem.metric].greater_is_better
         # With the old seed, a resumed search would draw its old points again.
         self._samplers = {
@@ -47,7 +61,7 @@ class Proposer:
                 spec.sampler,
                 maximise,
                 spec.seed + len(records),
-                self._trials[space.name],
+                [record for record in self._trials[space.name] if record.parent is None],
                 partial(space.family.excess, context=self._context),
             )
             for space in search.spaces
@@ -60,20 +74,11 @@ class Proposer:
 
     def propose(self, seconds_left: float) -> TrialRecord | None:
         number = self._records[-1].number + 1 if self._records else 0
-        for space in sorted(self.open_spaces(seconds_left), key=self._time_used):
-            if asked := self._samplers[space.name].ask(number):
-                point, is_default = asked
-                settings = space.settings(point)
-                varied = (d.name for d in space.dimensions if d.varies and d.name in point)
-                record = TrialRecord(
-                    number=number,
-                    space=space.name,
-                    family=space.family.name,
-                    choices={name: point[name] for name in varied},
-                    settings=settings.model_dump(mode="json"),
-                    unused=unused_settings(settings, self._context.layout.kind),
-                    is_default=is_default,
-                )
+        for space in sorted(self.open_spaces(seconds_left), key=self._priority, reverse=True):
+            make = self._new_point if self._explores(space) else self._promoter.member_of
+            if record := make(space, number):
+                settings = space.family.settings.model_validate(record.given or record.settings)
+                record.unused = unused_settings(settings, self._context.layout.kind)
                 self._records.append(record)
                 self._trials[space.name].append(record)
                 # If this fails the trial will too, and be recorded, as its weights are missing.
@@ -82,8 +87,42 @@ class Proposer:
                 return record
         return None
 
+    def weigh(self, record: TrialRecord) -> None:
+        """Once it has a first fold."""
+        if self._context.task.kind != "detection":
+            first = Unit(self._workspace.units, record.folds[0].units[-1])
+            self.contributions.add(record.number, first.predictions("oof"))
+
+    def was_harmed(self, record: TrialRecord) -> bool:
+        """Whether it trained for longer than its parent, and did clearly worse for it."""
+        if record.parent is None or record.sound_seconds is None:
+            return False
+        is_worse = self.contributions.is_clearly_worse(record.number, than=record.parent)
+        return self._search.spec.race and is_worse
+
     def tell(self, record: TrialRecord) -> None:
-        self._samplers[record.space].tell(record)
+        if record.parent is None and record.space in self._samplers:
+            self._samplers[record.space].tell(record)
+
+    def _new_point(self, space: Space, number: int) -> TrialRecord | None:
+        if (asked := self._samplers[space.name].ask(number)) is None:
+            return None
+        point, is_default = asked
+        varied = (d.name for d in space.dimensions if d.varies and d.name in point)
+        return TrialRecord(
+            number=number,
+            space=space.name,
+            family=space.family.name,
+            choices={name: point[name] for name in varied},
+            settings=space.settings(point).model_dump(mode="json"),
+            is_default=is_default,
+        )
+
+    def _explores(self, space: Space) -> bool:
+        """A space with nothing to promote has no choice."""
+        if not any(r.can_blend or r.state == "unfinished" for r in self._trials[space.name]):
+            return True
+        return self._planner.explores(space) and self._samplers[space.name].has_more()
 
     def _is_open(self, space: Space, seconds_left: float) -> bool:
         trials = self._trials[space.name]
@@ -91,6 +130,12 @@ class Proposer:
         failures = sum(_SETTINGS_FAULT if record.is_to_avoid else 1 for record in failed)
         if failures >= _FAILURES_TO_GIVE_UP and not any(record.folds for record in trials):
             return False
+        if not self._explores(space):
+            # A space whose every point has had its full training is done.
+            has_use = self._samplers[space.name].has_more() or any(r.is_scout for r in trials)
+            if not (self._planner.is_on and has_use) or any(r.parent is not None for r in failed):
+                return False
+            return math.isinf(seconds_left) or self._promoter.member_of(space, -1) is not None
         took = [record.wall_seconds for record in trials if record.can_blend]
         shrinks = any(record.cut_for_budget for record in trials)
         share = _SHARE_TO_START_SHRUNK if shrinks else _SHARE_TO_START
@@ -98,13 +143,24 @@ class Proposer:
             return False
         return self._samplers[space.name].has_more()
 
-    def _time_used(self, space: Space) -> tuple[bool, float]:
-        """Spaces yet to start come first. Then time goes by how much each has to search."""
-        trials = self._trials[space.name]
-        ended = [record.wall_seconds for record in trials if record.state != "unfinished"]
-        usual = statistics.fmean(ended) if ended else 1.0
-        seconds = sum(
-            max(record.wall_seconds, usual if record.state == "unfinished" else 0)
-            for record in trials
+    def _priority(self, space: Space) -> tuple[bool, bool, float]:
+        """Spaces yet to start come first, and then the first member of one that the blend uses."""
+        trials, blend = self._trials[space.name], self.contributions
+        if not trials:
+            return True, False, 0
+        weight = sum(blend.weights.get(record.number, 0) for record in trials)
+        is_due = not self._explores(space) and all(record.parent is None for record in trials)
+        ended = [r for r in trials if r.state != "unfinished"]
+        usual = statistics.fmean(record.wall_seconds for record in ended) if ended else 1.0
+        member = (
+            self._planner.member_seconds(space) * self._planner.n_folds
+            if self._planner.is_on
+            else 0
         )
-        return bool(trials), seconds / (1 + sum(d.varies for d in space.dimensions))
+        committed = sum(
+            max(record.wall_seconds, usual if record.parent is None else member)
+            for record in trials
+            if record.state == "unfinished"
+        )
+        gains = [(blend.gains.get(record.number, 0), record.wall_seconds) for record in ended]
+        return False, is_due and weight > _WEIGHT_TO_PROMOTE, promise(gains, committed)

@@ -1,9 +1,26 @@
-"""Deciding, after each fold, whether a trial is worth its remaining folds."""
+"""Deciding whether a trial is worth going on with: within its first fold, and after each."""
+
+import math
+import statistics
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 _STANDARD_ERRORS = 1.0
+_JUDGED_FROM, _JUDGED_UNTIL = 0.3, 0.8
+_FEWEST_RIVALS = 2
+
+
+def is_hopeless(done: float, lowest: float, rivals: Sequence[Sequence[float]]) -> bool:
+    """Whether a network has yet to reach the loss that most of its rivals had at half its age.
+
+    `done` is how far it has trained, from 0 to 1, and `rivals` have a loss for each epoch.
+    """
+    if len(rivals) < _FEWEST_RIVALS or not _JUDGED_FROM <= done <= _JUDGED_UNTIL:
+        return False
+    then = (min(curve[: max(1, math.floor(done / 2 * len(curve)))]) for curve in rivals)
+    return lowest > statistics.median_high(then)
 
 
 def falls_behind(scores: NDArray[np.float64], rivals: NDArray[np.float64]) -> bool:

@@ -37,6 +37,14 @@ class TrialRecord(BaseModel):
     cut_for_budget: float | None = None
     """The budget, if it made `auto` settings smaller than they would have been."""
     is_default: bool = False
+    is_scout: bool = False
+    """It was cut short, and is judged on the first fold alone."""
+    sound_seconds: float | None = None
+    """What a fold of the least sound training of its settings would take."""
+    parent: int | None = None
+    """The trial of which it is a longer training, another seed or a student."""
+    given: dict[str, Any] | None = None
+    """What a trial with a parent trains, in place of `settings`."""
     is_chosen: bool = False
     """The user asked for all its folds."""
     state: State = "unfinished"

@@ -66,6 +66,11 @@ def curves(workspace: Workspace, record: TrialRecord, fold: int) -> dict[str, li
     return joined
 
 
+def first_curve(workspace: Workspace, record: TrialRecord) -> list[float]:
+    """The validation loss of the first stage of the first fold, by epoch, if it has one."""
+    return Unit(workspace.units, record.folds[0].units[0]).curves.get("valid_loss", [])
+
+
 def _score(workspace: Workspace, truth: Truth, scores: Scores) -> float | None:
     """None where the metric is undefined, as AUC is on a fold with one class."""
     problem = workspace.problem

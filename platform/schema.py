@@ -131,10 +131,10 @@ def _searchable(schema: Schema) -> Schema:
         return _notes(schema) | section | {"properties": keys}
     value = kinds[0] if len(kinds) == 1 else {"anyOf": kinds}
     choices = {"type": "array", "items": value, "minItems": 1}
-    forms = [value, choices, _long_form("choices", choices)]
+    forms = [value, choices, _long_form("choices", choices, start=value)]
     if numbers := [one for one in kinds if one.get("type") in ("integer", "number")]:
         ends = {"type": "array", "items": {"anyOf": numbers}, "minItems": 2, "maxItems": 2}
-        forms.append(_long_form("range", ends, log={"type": "boolean"}))
+        forms.append(_long_form("range", ends, log={"type": "boolean"}, start=value))
     return _notes(schema) | {"anyOf": forms}
 
 

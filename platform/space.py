@@ -34,6 +34,8 @@ class Dimension:
     values: list[Any] | Range
     when: dict[str, list[Any]] = field(default_factory=dict)
     """It exists only where each of these other settings has one of the listed values."""
+    start: tuple[Any, ...] = ()
+    """Its value in the space's first trial, if the spec names one."""
 
     @property
     def varies(self) -> bool:
@@ -80,7 +82,8 @@ class Space:
         return point
 
     def default(self, **changes: Any) -> Point:
-        wanted = self.family_defaults | changes
+        starts = {one.name: one.start[0] for one in self.dimensions if one.start}
+        wanted = self.family_defaults | starts | changes
         return self.point(lambda dimension: dimension.nearest(wanted[dimension.name]))
 
     def settings(self, point: Point) -> Any:

@@ -26,6 +26,7 @@ class _Written(Settings):
     range: Any = None
     log: bool = False
     choices: list[Any] | None = None
+    start: Any = None
     when: dict[str, Any] = {}  # noqa: RUF012
 
 
@@ -113,7 +114,13 @@ class _Parser:
             when = {
                 other: self.choices(other, self.listed(other, v)) for other, v in conditions.items()
             }
-            yield Dimension(name, self.values(name, form), when)
+            start = (self.value(name, form.start),) if "start" in form.model_fields_set else ()
+            dimension = Dimension(name, self.values(name, form), when, start)
+            if start and not dimension.holds(*start):
+                raise InputError(
+                    f"{self.prefix}{name}.start is {form.start!r}, outside its values."
+                )
+            yield dimension
 
     def with_marks(self, dimension: Dimension, written: dict[str, Dimension]) -> Dimension:
         """With the conditions that its family gives it. One that nothing could meet is a slip."""

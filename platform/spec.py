@@ -57,8 +57,15 @@ class Spec(Settings):
     )
     families: dict[str, Any] = Field(description="The search space of each family.")
     folds: int = Field(5, ge=2, le=100, description="Fewer if there are fewer groups.")
-    screen: Count | None = Field(
-        None, description="Run only this many of the folds. `--finish` runs the rest later."
+    screen: Count | Literal["auto"] | None = Field(
+        None,
+        description="Run only this many of the folds, or with `auto` as many as suit the budget. "
+        "`--finish` runs the rest later.",
+    )
+    learn_from_test: bool = Field(
+        False,
+        description="End a planned search with a round of the ensemble's pseudo-labels for the "
+        "test rows.",
     )
     refit: bool = Field(False, description="In the end, train the blend's members on all rows.")
     holdout: Annotated[float, Field(ge=0.05, le=0.5)] | None = Field(
@@ -123,8 +130,11 @@ class Search:
             spec = spec.model_copy(update={"data": data.model_copy(update={"root": root})})
         self.spec = spec.model_copy(update={"metric": own.metric_name(spec.metric, folder)})
 
+    def space_of(self, record: TrialRecord) -> Space | None:
+        return next((space for space in self.spaces if space.holds(record)), None)
+
     def holds(self, record: TrialRecord) -> bool:
-        return any(space.holds(record) for space in self.spaces)
+        return self.space_of(record) is not None
 
     def wants_teachers(self, record: TrialRecord) -> bool:
         spaces = (space for space in self.spaces if space.family.name == record.family)

@@ -1,34 +1,149 @@
-"""The families that `init` suggests, by the kind and amount of data and by the hardware."""
+"""What `init` suggests searching, by measured properties of the data and by the hardware."""
 
-import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from ensembling.boxes.pages import counts_of, joined
+from ensembling.metrics import METRICS
+from ensembling.table import Problem
+from platform.measuring import Measured
 from trainables.data.layout import Layout
 from trainables.data.metadata import original_sizes
 from trainables.data.source import Source
 
-# On a CPU: quick ones whose errors differ.
-_CPU_BACKBONES = ("mobilenetv3_large_100", "efficientnet_b0", "resnet18")
+# Their errors differ. On a CPU the quick ones come first.
+_CPU_BACKBONES = ("convnext_atto", "efficientnet_b0", "mobilenetv3_large_100")
 _GPU_BACKBONES = ("convnext_tiny", "efficientnet_b0", "resnet50")
-_PIXELS_A_CORE = 5e7
-"""What a core takes through the three CPU backbones in about two minutes."""
+_SELF_SUPERVISED = "vit_small_patch14_dinov2"
+_ROWS_A_CORE = 6000
+"""Past this, a network from scratch uses a CPU's time better than pretrained features do."""
+_MANY_ROWS = 10_000
+_STEPS_OF_DECAY = 6
+"""Weight decay times an epoch's steps, so that weights fade over as many epochs on any data."""
+_STRENGTHS = {"none": 0.45, "mirror": 0.3, "dihedral": 0.2}
+"""The fewer symmetries there are to vary the rows, the more warping is needed."""
+_USUAL_SAMPLES = 1024
 _LARGEST_BOX = 80
 
 Available = Callable[[Sequence[str]], list[str]]
 """Which of these backbones' weights can be had."""
 
 
-def families(layout: Layout, rows: int, cores: int, gpu: bool, available: Available) -> list[str]:
-    """The lines under `families:`. `rows` counts the test rows too."""
-    if layout.kind == "signal" and not layout.is_audio:
-        return _signals(layout, gpu)
-    if layout.is_audio and not gpu:
-        return _audio(gpu)  # Networks trained on photographs help here only once fine-tuned.
-    pretrained = _pretrained(layout, rows, cores, gpu, available)
-    return [*pretrained, *(_audio(gpu) if layout.is_audio else _images(gpu))]
+@dataclass(frozen=True)
+class Starter:
+    problem: Problem
+    layout: Layout
+    measured: Measured
+    cores: int
+    gpu: bool
+    available: Available
+
+    def plan(self, has_folds: bool) -> list[str]:
+        folds = [f"folds: {10 if len(self.problem.train) >= _MANY_ROWS else 5}"] * (not has_folds)
+        return [*folds, "screen: auto # Run only as many of the folds as suit the budget."]
+
+    def families(self) -> list[str]:
+        """The lines under `families:`."""
+        if self.layout.kind == "signal" and not self.layout.is_audio:
+            return self._signals()
+        inputs = self._mel() if self.layout.is_audio else self._image_augmentation()
+        return [*self._from_scratch(inputs), *self._pretrained(inputs)]
+
+    def _training(self, learning_rate: float, decay: float | None = None) -> list[str]:
+        rows, kind = len(self.problem.train), self.problem.task.kind
+        batch_size = 64 if rows < _MANY_ROWS else 256 if self.gpu else 128
+        decay = decay or min(0.3, float(f"{_STEPS_OF_DECAY * batch_size / rows:.1g}"))
+        # Smoothing helps to pick the class, and harms the probabilities.
+        smooths = kind == "multiclass" and METRICS[self.problem.metric].judges == "classes"
+        return [
+            "  optimiser: muon",
+            f"  learning_rate: {learning_rate}",
+            f"  batch_size: {batch_size}",
+            f"  weight_decay: {decay}",
+            *["  label_smoothing: 0.1"] * smooths,
+        ]
+
+    def _from_scratch(self, inputs: list[str]) -> list[str]:
+        turns = self.measured.symmetries[0] == "dihedral"
+        return [
+            "plain_cnn: # From scratch. Its epochs, width and size grow with the budget.",
+            "  width: auto",
+            "  depth: [1, 2]",
+            "  leak: {range: [0.01, 0.33], log: true}",
+            *self._training(0.01),
+            *inputs,
+            *["  tta: 8"] * turns,
+        ]
+
+    def _pretrained(self, inputs: list[str]) -> list[str]:
+        problem = self.problem
+        rows = len(problem.train) + (0 if problem.test_ids is None else len(problem.test_ids))
+        if not self.gpu and rows > _ROWS_A_CORE * self.cores:
+            return []
+        names = self.available(
+            [*(_GPU_BACKBONES if self.gpu else _CPU_BACKBONES), _SELF_SUPERVISED]
+        )
+        frozen = [
+            "frozen: # Pretrained features, computed once, with a head for each fold.",
+            f"  backbone: {{choices: [{', '.join(names)}], start: {''.join(names[:1])}}}",
+            "  head: kernel",
+        ]
+        if self.layout.is_audio:
+            frozen += inputs[:-1]
+        else:
+            frozen += ["  tta: [1, 2]", f"  augment: {{symmetry: {self.measured.symmetries[0]}}}"]
+        tuned = [name for name in names if name != _SELF_SUPERVISED] * self.gpu
+        fine_tuning = [
+            "timm: # Pretrained networks, fine-tuned.",
+            f"  backbone: [{', '.join(tuned)}]",
+            "  learning_rate: {range: [0.0001, 0.002], log: true}",
+            *inputs,
+        ]
+        return frozen * bool(names) + fine_tuning * bool(tuned)
+
+    def _image_augmentation(self) -> list[str]:
+        likeliest, *others = self.measured.symmetries
+        choices = ", ".join([likeliest, *others])
+        symmetry = f"{{choices: [{choices}], start: {likeliest}}}" if others else likeliest
+        return [
+            "  augment:",
+            f"    strength: {{range: [0.1, 0.7], start: {_STRENGTHS[likeliest]}}}",
+            "    # A flip or a turn can change a label. A quick model chose. If you know, say so.",
+            f"    symmetry: {symmetry}",
+        ]
+
+    def _mel(self) -> list[str]:
+        level = "clip" if self.problem.train.groups is None else "band"
+        return [
+            "  signal:",
+            "    trim: {choices: [true, false], start: true} # Stretch what is not silent.",
+            "    # `band` removes the colour of the voice, the microphone and the room.",
+            f"    level: {{choices: [clip, band], start: {level}}}",
+            "  augment: {strength: {range: [0.4, 1], start: 0.7}}",
+        ]
+
+    def _signals(self) -> list[str]:
+        samples, whitens = self.layout.shape[1], str(self.measured.is_coloured).lower()
+        steps = [step for step in (1, 2, 4, 8, 16) if step == 1 or samples >= 512 * step]
+        start = max(step for step in steps if step == 1 or samples >= _USUAL_SAMPLES * step)
+        shared = [
+            *self._training(0.005, decay=0.3),
+            "  signal:",
+            f"    whiten: {{choices: [false, true], start: {whitens}}}",
+            f"    downsample: {{choices: {steps}, start: {start}}}",
+            "  augment: {strength: {range: [0, 1], start: 0.4}, negate: [false, true]}",
+            "  tta: 2",
+        ]
+        return [
+            "branch_cnn: # 1-D, with a branch for each channel.",
+            f"  width: {'[16, 32]' if self.gpu else '[8, 12]'}",
+            *shared,
+            "plain_cnn: # On spectrograms.",
+            f"  width: {'[32, 64]' if self.gpu else '[8, 16]'}",
+            *shared,
+        ]
 
 
 def side_for_boxes(source: Source) -> int:
@@ -38,72 +153,3 @@ def side_for_boxes(source: Source) -> int:
     boxes = joined(pages)
     share = np.nanquantile(((boxes[:, 2:4] - boxes[:, :2]) / sizes).max(axis=1), 0.9)
     return max(128, 32 * int(_LARGEST_BOX / max(share, 1e-3) / 32))
-
-
-def _pretrained(
-    layout: Layout, rows: int, cores: int, gpu: bool, available: Available
-) -> list[str]:
-    size = 224 if gpu or layout.shape[1] >= 192 else 128
-    if not gpu:
-        size = min(size, 32 * int(math.sqrt(_PIXELS_A_CORE * cores / rows) / 32))
-    if size < 96 or not (names := available(_GPU_BACKBONES if gpu else _CPU_BACKBONES)):
-        return []  # On smaller pictures, a network from scratch uses the time better.
-    backbones = f"  backbone: [{', '.join(names)}]"
-    frozen = [
-        "frozen: # Pretrained features, computed once, with a linear head for each fold.",
-        backbones,
-        f"  size: {size}",
-        "  l2: [30, 300, 3000]",
-    ]
-    tuned = [
-        "timm: # The same networks, fine-tuned.",
-        backbones,
-        "  learning_rate: {range: [0.0001, 0.002], log: true}",
-        *_augment(layout.kind == "image"),
-    ]
-    return frozen + tuned * gpu
-
-
-def _images(gpu: bool) -> list[str]:
-    return [
-        "plain_cnn: # From scratch. It trains for as many epochs as the budget allows.",
-        f"  width: {'[32, 64, 96]' if gpu else '[16, 24]'}",
-        *(["  depth: [1, 2]"] if gpu else []),
-        "  leak: {range: [0.01, 0.33], log: true}",
-        *_augment(is_image=True),
-    ]
-
-
-def _audio(gpu: bool) -> list[str]:
-    return [
-        "plain_cnn: # From scratch, on log-mel pictures.",
-        f"  width: {'[32, 64]' if gpu else '[16, 24]'}",
-        "  signal:",
-        "    trim: [false, true] # Stretch the sounding part of a clip to the full width.",
-        "    level: [clip, band] # `band` removes the colour of the microphone and the room.",
-        "  augment: {strength: {range: [0.4, 1]}}",
-    ]
-
-
-def _signals(layout: Layout, gpu: bool) -> list[str]:
-    steps = [1, 2, 4] if layout.shape[1] >= 2048 else [1]
-    shared = [
-        f"  signal: {{whiten: [false, true], downsample: {steps}}}",
-        "  augment: {strength: {range: [0, 1]}, negate: [false, true]}",
-    ]
-    return [
-        "branch_cnn: # 1-D, with a branch for each channel.",
-        f"  width: {'[16, 32]' if gpu else '[8, 16]'}",
-        *shared,
-        "plain_cnn: # On spectrograms.",
-        f"  width: {'[32, 64]' if gpu else '[8, 16]'}",
-        *shared,
-    ]
-
-
-def _augment(is_image: bool) -> list[str]:
-    symmetry = [
-        "    # A flip or a turn can change a label, so the search finds out. If you know, say so.",
-        "    symmetry: [none, mirror, dihedral]",
-    ]
-    return ["  augment:", "    strength: {range: [0, 0.7]}", *symmetry * is_image]

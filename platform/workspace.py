@@ -43,6 +43,8 @@ class Manifest(BaseModel):
     metric_code: Code | None = None
     """The user's own metric, if the spec names one."""
     seconds_spent: float = 0.0
+    planned: tuple[int, float] | None = None
+    """The folds that `screen: auto` chose, and the budget that it chose them for."""
     blend: dict[str, object] = {}
     """The spec's blend options, which `unshaken blend` starts from."""
 

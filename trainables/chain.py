@@ -3,7 +3,7 @@
 import time
 from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 
@@ -29,6 +29,8 @@ class Chain(NamedTuple):
 class Trainer:
     home: Home
     checkpoint_seconds: float
+    watched: list[float] = field(default_factory=list)
+    """The validation curve of the stage in progress."""
 
     def run(
         self, chain: Chain, teachers: Sequence[Chain], fold: Fold, units: list[Unit]
@@ -88,7 +90,8 @@ class Trainer:
             if team.leads() and checkpoint.save():
                 home.send(checkpoint.file)
 
-        with closing(stage.fit(fold, Past(earlier, teachers, checkpoint))) as fitting:
+        self.watched.clear()
+        with closing(stage.fit(fold, Past(earlier, teachers, checkpoint, self.watched))) as fitting:
             try:
                 for n_yields in count():
                     done = next(fitting)

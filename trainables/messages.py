@@ -44,6 +44,7 @@ class Job(Recipe):
     teachers: list[Recipe] = []
     folds: list[int]
     allowance: Allowance = Allowance()
+    wants_cost: bool = False
     data: Path
     data_key: str
     units: Path
@@ -68,6 +69,13 @@ class Report(BaseModel):
     """Sent with `resolved`: whether more time would have changed it."""
     teachers: list[Recipe] = []
     """Sent with `resolved`, and resolved too."""
+    seconds: float | None = None
+    """Sent with `resolved` if the job `wants_cost`: what its first fold should take."""
+    sound_seconds: float | None = None
+    """Likewise, for the least training that gives a sound model, if the trial can be lengthened."""
+    watched: tuple[float, float] | None = None
+    """While the first network of the first fold trains: how far it is, and its lowest loss so far
+    on the watched rows."""
     fold: int = 0
     fold_units: list[str] | None = None
     """Sent as `fold` ends: the keys of its stages."""

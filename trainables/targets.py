@@ -32,7 +32,7 @@ class Target(nn.Module):
         raise NotImplementedError
 
     def centred(self, wanted: Tensor) -> Tensor:
-        """What least squares should aim at, so that its outputs are in proportion to a network's."""
+        """What least squares aims at, to give outputs in proportion to a network's."""
         raise NotImplementedError
 
     def scores(self, outputs: Tensor) -> Tensor:

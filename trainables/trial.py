@@ -5,6 +5,7 @@ import time
 import traceback
 from collections.abc import Callable, Generator
 from contextlib import closing
+from dataclasses import replace
 from functools import lru_cache
 from itertools import takewhile
 
@@ -17,7 +18,7 @@ from trainables.families import family_named
 from trainables.families.base import Context
 from trainables.home import Home, OtherVersionError
 from trainables.loop import DivergedError
-from trainables.messages import Job, Recipe, Report, Trouble
+from trainables.messages import Allowance, Job, Recipe, Report, Trouble
 from trainables.units import WEIGHTS, Unit
 
 _open_dataset = lru_cache(maxsize=1)(Dataset)
@@ -94,19 +95,24 @@ def _run_trial(job: Job, home: Home) -> Generator[Report, None, None]:
     context = Context(dataset.layout, dataset.problem.task, home.pretrained)
     allowance = job.allowance.as_of(time.time())
 
-    def resolve(recipe: Recipe) -> tuple[Recipe, Chain, bool]:
-        family = family_named(recipe.family, recipe.code)
+    def resolve(recipe: Recipe, wants_cost: bool = False) -> tuple[Recipe, Chain, Report]:
+        family, sizes = family_named(recipe.family, recipe.code), replace(dataset.sizes, folds=1)
         asked = family.settings.model_validate(recipe.settings)
-        settings = family.resolve(asked, context, dataset.sizes, allowance, home.timings)
-        return (
-            recipe.model_copy(update={"settings": settings.model_dump(mode="json")}),
-            Chain(family.name, family.stages(settings, context)),
-            family.is_cut(asked, settings),
-        )
+        settings = family.resolve(asked, context, sizes, allowance, home.timings)
+        news = Report(resolved=settings.model_dump(mode="json"))
+        news.is_cut = family.is_cut(asked, settings)
+        if wants_cost:
+            news.seconds = family.cost(settings, context, sizes, home.timings).seconds
+        if wants_cost and family.can_lengthen(asked):
+            sound = family.least_sound(asked, context, sizes)
+            sound = family.resolve(sound, context, sizes, Allowance(), home.timings)
+            news.sound_seconds = family.cost(sound, context, sizes, home.timings).seconds
+        chain = Chain(family.name, family.stages(settings, context))
+        return recipe.model_copy(update={"settings": news.resolved}), chain, news
 
-    own, chain, is_cut = resolve(job)
+    _, chain, news = resolve(job, job.wants_cost)
     others = [resolve(teacher) for teacher in job.teachers]
-    yield Report(resolved=own.settings, is_cut=is_cut, teachers=[recipe for recipe, *_ in others])
+    yield news.model_copy(update={"teachers": [recipe for recipe, *_ in others]})
 
     # A teacher teaches what it knows before it would need teachers itself.
     teachers = [
@@ -121,7 +127,9 @@ def _run_trial(job: Job, home: Home) -> Generator[Report, None, None]:
         with closing(trainer.run(chain, teachers, dataset.fold(number), units)) as training:
             for done in training:
                 in_fold = sum(costs[: len(units)]) + done * costs[len(units)]
-                yield Report(done=(spent + in_fold) / total)
+                is_watched = number == 0 and not units and trainer.watched
+                watched = (done, min(trainer.watched)) if is_watched else None
+                yield Report(done=(spent + in_fold) / total, watched=watched)
         spent += sum(costs)
         yield Report(
             done=spent / total,

@@ -1,6 +1,6 @@
 """Where rows come from, before they are decoded: the user's files, or the simulator."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,8 @@ class Source:
     rows: Callable[[Layout], Iterator[NDArray[Any]]]
     """In the same order."""
     pairing: Pairing | None = None
+    items: Sequence[Item] = ()
+    """Likewise, where they are files or rows of arrays."""
 
     def __len__(self) -> int:
         return len(self.metadata)
@@ -70,6 +72,7 @@ def open_source(spec: DataSpec, metric: str) -> Source:
         lambda: decoding.layout_of(items, spec).model_copy(update=table),
         lambda layout: decoding.decode(items, layout, lossless=True),
         reading.pairing,
+        items,
     )
 
 

@@ -39,6 +39,8 @@ class Past:
     teachers: Sequence[Unit]
     """The last units of other families' default trials, for a stage that `wants_teachers`."""
     checkpoint: Checkpoint
+    watched: list[float] = field(default_factory=list)
+    """A stage may keep its validation curve here, for the driver to stop a hopeless trial."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,24 @@ class Family(ABC, Generic[S]):
     def is_cut(self, asked: S, resolved: S) -> bool:
         """Whether more time would have resolved them otherwise."""
         return False
+
+    def can_lengthen(self, settings: S) -> bool:
+        """Whether a short trial foretells a long one. Only then are the next three called."""
+        return False
+
+    def least_sound(self, settings: S, context: Context, sizes: Sizes) -> S:
+        """The quickest training that is more than a sketch."""
+        return settings
+
+    def reseeded(self, settings: S, step: int) -> S:
+        return settings
+
+    def as_student(self, resolved: S, time: float, test_share: float) -> S | None:
+        """With a round of the ensemble's pseudo-labels, if a useful one fits in `time`.
+
+        `time` is a part of what training took, and `test_share` of the training rows.
+        """
+        return None
 
     def minds_which_is_positive(self, settings: S) -> bool:
         """Whether exchanging a binary task's two classes would make training wrong."""

@@ -107,6 +107,9 @@ class Frozen(Family[FrozenSettings]):
         fitting = max(one for one in _SIDES if one <= max(most, _SIDES[0]))
         return settings.model_copy(update={"size": fitting})
 
+    def is_cut(self, asked: FrozenSettings, resolved: FrozenSettings) -> bool:
+        return asked.size == "auto" and int(resolved.size) < self.auto_sizes["cpu"][0]
+
     def stages(self, settings: FrozenSettings, context: Context) -> Sequence[Stage]:
         return [Features(settings, context, self.size(settings, context)), settings.fit_head()]
 

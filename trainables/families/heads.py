@@ -24,7 +24,7 @@ from trainables.units import Fitted
 
 _STEPS, _ITERATIONS_A_STEP = 6, 10
 _RIDGES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
-_SHARPNESSES = tuple(2 ** (step / 4) for step in range(22))
+_SHARPNESSES = [2 ** (step / 4) for step in range(22)]
 _SHARE_ASIDE = 0.25
 _JITTER = 1e-3
 """On the landmarks' own kernel, which copies among them would make singular."""
@@ -217,7 +217,7 @@ class FitKernelHead(FitHead):
         def solved(gram: Tensor, moment: Tensor, ridge: float) -> Tensor:
             return torch.cholesky_solve(moment, _cholesky(gram + ridge * identity))
 
-        target, sharpnesses, wanted = head.target, (1.0,), wanted[is_aside]
+        target, sharpnesses, wanted = head.target, [1.0], wanted[is_aside]
         if isinstance(target, Classes):
             # So few rows cannot show that mistakes are rarer than one in all of them.
             sharpnesses, wanted = _SHARPNESSES, target.smoothed(wanted, 1 / (1 + len(wanted)))

@@ -1,12 +1,10 @@
 """Families of image networks. They take signals too, as spectrograms."""
 
-from pathlib import Path
 from typing import Annotated, ClassVar, Literal, TypeVar
 
 from pydantic import Field
 
-from trainables.data.dataset import Sizes
-from trainables.families.base import Allowance, Context
+from trainables.families.base import Context
 from trainables.families.inputs import Inputs, SizeLimits, picture_size, pictures
 from trainables.families.network import NetworkFamily
 from trainables.settings import InputSettings
@@ -17,7 +15,8 @@ class Sized(InputSettings):
     size: Annotated[int, Field(ge=8, le=4096)] | Literal["auto"] = Field(
         "auto",
         description="The side of the network's input. "
-        "`auto` is the stored size, within what suits the family on this device.",
+        "`auto` is the stored size, within what suits the family on this device. In `plain_cnn`, "
+        "`timm` and `frozen` it [follows the budget](search.md#the-budget).",
     )
 
 
@@ -33,14 +32,23 @@ class ImageFamily(NetworkFamily[P]):
 
     input_kinds: ClassVar[tuple[str, ...]] = ("image", "signal")
     auto_sizes: ClassVar[SizeLimits]
+    steps: ClassVar[tuple[dict[str, int], ...]] = ()
+    """What `auto` settings become as a trial is given more time."""
 
     def inputs(self, settings: P, context: Context) -> Inputs:
         size = picture_size(settings.size, context.layout, self.auto_sizes)
         return pictures(settings, context.layout, size)
 
-    def resolve(
-        self, settings: P, context: Context, sizes: Sizes, allowance: Allowance, timings: Path
-    ) -> P:
+    def usual(self, settings: P, context: Context) -> P:
         size = picture_size(settings.size, context.layout, self.auto_sizes)
-        sized = settings.model_copy(update={"size": size})
-        return super().resolve(sized, context, sizes, allowance, timings)
+        return settings.model_copy(update={"size": size})
+
+    def ladder(self, settings: P, context: Context) -> list[P]:
+        usual, ladder = self.usual(settings, context), list[P]()
+        largest = max(int(usual.size), context.layout.shape[-1])
+        for step in self.steps:
+            step = step | {"size": min(step["size"], largest)}
+            open_to_it = {name: step[name] for name in step if getattr(settings, name) == "auto"}
+            if (grown := usual.model_copy(update=open_to_it)) not in ladder:
+                ladder.append(grown)
+        return ladder or [usual]

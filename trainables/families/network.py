@@ -39,6 +39,11 @@ _COMPILE_AFTER, _COMPILED_SHARE = 600.0, 0.9
 """Compiling takes about a minute, which a fold of ten minutes wins back if it gains a tenth."""
 _ROWS_TO_COMPILE = 100_000
 """A fold that trains on fewer, over all its epochs, is not even timed for it."""
+_SOUND_EPOCHS, _SOUND_ROWS = 10, 60_000
+"""With fewer epochs, or fewer rows over all of them, a smaller network does better in the time."""
+_SHORTEST_ROUND = 0.3
+_STEP_GROWTH = 1.3
+"""The least that a step up a ladder adds to the cost. It saves timing one that cannot fit."""
 
 
 @dataclass(frozen=True)
@@ -118,12 +123,58 @@ class NetworkFamily(Family[N]):
     def resolve(
         self, settings: N, context: Context, sizes: Sizes, allowance: Allowance, timings: Path
     ) -> N:
+        is_limited = settings.epochs == "auto" and allowance.all_stages is not None
+        least, *larger = self.ladder(settings, context) if is_limited else [settings]
+        resolved = self._fitted(self.usual(least, context), context, sizes, allowance, timings)
+        sound = self._sound_epochs(sizes)
+        for step in (step for step in larger if not self.excess(step, context)):
+            if int(resolved.epochs) < _STEP_GROWTH * sound and self.is_cut(settings, resolved):
+                break
+            step = step.model_copy(update={"precision": resolved.precision})
+            if int((step := self._fitted(step, context, sizes, allowance, timings)).epochs) < sound:
+                break
+            resolved = step
+        return resolved
+
+    def usual(self, settings: N, context: Context) -> N:
+        """With the network's own `auto` settings as they are where time is no limit."""
+        return settings
+
+    def ladder(self, settings: N, context: Context) -> list[N]:
+        """Ever larger networks. A trial takes the last that it has time to train soundly."""
+        return [self.usual(settings, context)]
+
+    def can_lengthen(self, settings: N) -> bool:
+        return settings.epochs == "auto"
+
+    def least_sound(self, settings: N, context: Context, sizes: Sizes) -> N:
+        quick = {"epochs": self._sound_epochs(sizes), "compile": False}
+        return self.ladder(settings, context)[0].model_copy(update=quick)
+
+    def reseeded(self, settings: N, step: int) -> N:
+        return settings.model_copy(update={"seed": settings.seed + step})
+
+    def as_student(self, resolved: N, time: float, test_share: float) -> N | None:
+        pseudo = resolved.pseudo_label
+        length = min(1.0, round(time / (1 + min(pseudo.share, test_share)), 2))
+        if pseudo.rounds or length < _SHORTEST_ROUND:
+            return None
+        taught = pseudo.model_copy(update={"rounds": 1, "teacher": "ensemble", "length": length})
+        return resolved.model_copy(update={"pseudo_label": taught})
+
+    def _sound_epochs(self, sizes: Sizes) -> int:
+        return min(self.most_epochs, max(_SOUND_EPOCHS, _SOUND_ROWS // sizes.train))
+
+    def _fitted(
+        self, settings: N, context: Context, sizes: Sizes, allowance: Allowance, timings: Path
+    ) -> N:
+        """With its epochs, its precision and whether to compile."""
         if excess := self.excess(settings, context):  # `size: auto` is larger on a GPU worker.
             raise InputError(f"on this worker the network has {excess}.")
         precisions = (
             available_precisions() if settings.precision == "auto" else [settings.precision]
         )
-        limited = settings.epochs == "auto" and allowance != Allowance()
+        limited = settings.epochs == "auto" and allowance.all_stages is not None
         precision, compile = precisions[0], settings.compile is True
         epochs = self.most_epochs if settings.epochs == "auto" else settings.epochs
         may_compile = settings.compile == "auto" and epochs * sizes.train >= _ROWS_TO_COMPILE

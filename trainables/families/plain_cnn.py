@@ -1,7 +1,7 @@
 """A plain image CNN: stages of 3 x 3 convolutions, each twice as wide and half as large."""
 
 from itertools import count
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from pydantic import Field
 from torch import nn
@@ -13,11 +13,19 @@ from trainables.settings import Count
 
 _SMALLEST_MAP = 4
 _MOST_WIDENING = 8
+_USUAL_WIDTH = 16
+_STEPS = ((16, 32), (24, 32), (24, 48), (32, 48), (32, 64), (48, 64), (64, 96), (96, 128))
 
 
 class PlainCnnSettings(Activated, ImageSettings):
-    width: Count = Field(16, description="Channels of the first stage.")
+    width: Count | Literal["auto"] = Field(
+        _USUAL_WIDTH, description="Channels of the first stage. `auto` grows with the budget."
+    )
     depth: Count = Field(1, description="Convolutions in each stage but the last.")
+
+    @property
+    def channels(self) -> int:
+        return _USUAL_WIDTH if self.width == "auto" else self.width
 
 
 class PlainCnn(ImageFamily[PlainCnnSettings]):
@@ -25,6 +33,10 @@ class PlainCnn(ImageFamily[PlainCnnSettings]):
     settings = PlainCnnSettings
     most_epochs = 60
     auto_sizes: ClassVar = {"cpu": (16, 32), "cuda": (16, 96)}
+    steps = tuple({"width": width, "size": size} for width, size in _STEPS)
+
+    def usual(self, settings: PlainCnnSettings, context: Context) -> PlainCnnSettings:
+        return super().usual(settings.model_copy(update={"width": settings.channels}), context)
 
     def network(
         self, settings: PlainCnnSettings, context: Context, shape: tuple[int, ...]
@@ -41,7 +53,10 @@ class PlainCnn(ImageFamily[PlainCnnSettings]):
         layers: list[nn.Module] = []
         width, side, _ = shape
         for stage in count():
-            wider, halve = settings.width * min(2**stage, _MOST_WIDENING), side >= 2 * _SMALLEST_MAP
+            wider, halve = (
+                settings.channels * min(2**stage, _MOST_WIDENING),
+                side >= 2 * _SMALLEST_MAP,
+            )
             layers += convolution(width, wider, halve)
             width, side = wider, side // 2
             if not halve:

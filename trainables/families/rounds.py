@@ -128,6 +128,7 @@ class NetworkStage(Stage):
             keeper.consider(model, feed, is_epoch=False)
         if normed is None:
             for done_share in _train(training, keeper, feed, fold, curves):
+                past.watched[:] = curves["valid_loss"]
                 yield share * done_share
             model.load_state_dict(training.result.state_dict())
             self.keep(model, keeper)

@@ -22,6 +22,7 @@ class Timm(ImageFamily[TimmSettings]):
     settings = TimmSettings
     most_epochs = 20
     auto_sizes: ClassVar = {"cpu": (64, 64), "cuda": (128, 224)}
+    steps = tuple({"size": size} for size in (64, 96, 128, 160, 224, 320, 448))
 
     def fetch(self, settings: TimmSettings, context: Context, spec_folder: Path) -> None:
         super().fetch(settings, context, spec_folder)

@@ -15,7 +15,7 @@ from trainables.transforms.image_front import ImageFront
 
 # (quarter turns, mirrored), ordered so that the first few views differ the most.
 _DIHEDRAL = ((0, 0), (2, 1), (1, 0), (3, 1), (2, 0), (0, 1), (3, 0), (1, 1))
-_SYMMETRIES = {
+SYMMETRIES = {
     "none": ((0, 0),),
     "mirror": ((0, 0), (0, 1)),
     "flips": ((0, 0), (0, 1), (2, 1), (2, 0)),
@@ -38,7 +38,7 @@ class ImageAugmentation(Augmentation):
         super().__init__(settings.strength)
         self.settings, self.front, self.size = settings, front, size
         self.any_angle = settings.symmetry == "rotation"
-        self.symmetries = torch.tensor(_SYMMETRIES[settings.symmetry], dtype=torch.float32)
+        self.symmetries = torch.tensor(SYMMETRIES[settings.symmetry], dtype=torch.float32)
         own = settings.limits
         # A grid is two units wide.
         usual = [math.radians(own.rotate), own.zoom, own.aspect, own.shear, *[2 * own.shift] * 2]
