@@ -20,6 +20,8 @@ from trainables.transforms.base import Augmentation, Front
 
 KEPT = "kept."
 """In a file of weights, the prefix of further checkpoints."""
+FEWEST_FAST_ROWS = 16
+"""For fewer on one thread, torch takes a 1 x 1 convolution that is five times slower."""
 
 
 class Batch(NamedTuple):
@@ -115,9 +117,8 @@ class Model(nn.Module):
     def chunks(self, rows: Rows) -> list[Rows]:
         """Batches for inference: on a CPU, small enough that activations stay in its cache."""
         values = 2**22 if team.device().type == "cuda" else 2**17
-        step = max(
-            1, max(8, values // int(np.prod(self.front.shape))) // memory.limits.micro_batches
-        )
+        whole = max(FEWEST_FAST_ROWS, values // int(np.prod(self.front.shape)))
+        step = max(1, whole // memory.limits.micro_batches)
         return [rows[start : start + step] for start in range(0, len(rows), step)]
 
     @torch.no_grad()

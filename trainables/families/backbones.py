@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +25,7 @@ class Backbone(Settings):
     @field_validator("backbone")
     @classmethod
     def _is_known(cls, name: str) -> str:
-        import timm
-
-        known = timm.list_models(include_tags=True) if "." in name else timm.list_models()
-        if name not in known:
+        if name not in (known := _names(with_tags="." in name)):
             raise ValueError(f"timm has no model {name!r}. {suggest(name, known)}")
         return name
 
@@ -54,6 +52,13 @@ class Backbone(Settings):
 
     def _file(self, pretrained: Path) -> Path:
         return pretrained / f"{self.backbone}-{digest(str(self.weights))}.safetensors"
+
+
+@cache
+def _names(with_tags: bool) -> frozenset[str]:
+    import timm
+
+    return frozenset(timm.list_models(include_tags=with_tags))
 
 
 def _download(backbone: str, target: Path) -> None:

@@ -29,7 +29,7 @@ from trainables.families.heads import FitKernelHead, FitLinearHead, Head, head_i
 from trainables.families.image_network import Sized
 from trainables.families.inputs import picture_size, pictures
 from trainables.families.pairs import pair_columns
-from trainables.model import Model, saved_weights, through_front
+from trainables.model import FEWEST_FAST_ROWS, Model, saved_weights, through_front
 from trainables.settings import Count, only_when
 from trainables.targets import Target
 from trainables.timing import median_seconds, remembered
@@ -37,7 +37,6 @@ from trainables.transforms.image_front import ImageFront
 from trainables.units import Fitted
 
 _DEPTHS = 4
-_ROWS_TO_TIME = 8
 _SIDES = (64, 96, 128, 160, 192, 224, 256)
 
 
@@ -219,8 +218,8 @@ def _features_seconds(stage: Features, sizes: Sizes, timings: Path) -> float:
 
     def a_row() -> float:
         model = stage.extractor()
-        raw, metadata = _blank_rows(stage.context, _ROWS_TO_TIME)
-        batch = through_front(model.front, raw, metadata, np.arange(_ROWS_TO_TIME))
-        return median_seconds(lambda: model.scores(batch)) / _ROWS_TO_TIME / team.size()
+        raw, metadata = _blank_rows(stage.context, FEWEST_FAST_ROWS)
+        batch = through_front(model.front, raw, metadata, np.arange(FEWEST_FAST_ROWS))
+        return median_seconds(lambda: model.scores(batch)) / FEWEST_FAST_ROWS / team.size()
 
     return remembered(timings, stage.identity(), a_row) * (sizes.train + sizes.predicted)
