@@ -4,7 +4,7 @@ python -m benchmarks.replay BANK... [--seeds 40]
 
 A bank is the output of a spec in `benchmarks/banks/`, run with `--set data.solution=...`. Its test
 rows should be a part of the task's training rows. A replay draws trials with the real sampler until
-they have taken a third of the bank's time, blends them, and is scored on those test rows.
+they have taken two fifths of the bank's time, blends them, and is scored on those test rows.
 """
 
 import argparse
@@ -25,11 +25,10 @@ from platform import results
 from platform.contributions import Contributions
 from platform.racing import is_hopeless
 from platform.sampling import Sampler
-from platform.sharing import promise
 from platform.spec import load_search
 from platform.workspace import Workspace
 
-SHARE_OF_THE_BANK = 1 / 3
+SHARE_OF_THE_BANK = 0.4
 METHODS = ("mean", "greedy", "weights")
 
 
@@ -74,14 +73,31 @@ def by_weight(space, trials, blend):
     return (0.1 + weight) / sum(record.seconds for record in trials)
 
 
-def by_gain_a_second(space, trials, blend):
-    return promise([(blend.gains[record.number], record.seconds) for record in trials])
+def by_late_gains(space, trials, blend):
+    """Each trial counts half as much as the next. A space's first gains say little of later ones."""
+    counts = 0.5 ** np.arange(len(trials))[::-1]
+    gains = np.minimum([blend.gains[record.number] for record in trials], 0.1)
+    seconds = np.array([record.seconds for record in trials])
+    return counts @ gains / (counts @ seconds) + 0.002 / seconds.sum()
+
+
+class Gains(Contributions):
+    """With the share of the blend's error that each trial removed as it came."""
+
+    def __init__(self, problem):
+        super().__init__(problem.task, problem.train)
+        self.gains = {}
+
+    def add(self, number, scores):
+        before = self.blend_error
+        super().add(number, scores)
+        self.gains[number] = 1 - self.blend_error / before
 
 
 def replay(bank, seed, sharing, objective):
     name = "random" if objective == "none" else "tpe"
     samplers = {space.name: Sampler(space, name, True, seed, []) for space in bank.spaces}
-    blend, trials = Contributions(bank.problem.task, bank.problem.train), defaultdict(list)
+    blend, trials = Gains(bank.problem), defaultdict(list)
     left, drawn = SHARE_OF_THE_BANK * sum(record.seconds for record in bank.records), []
 
     def priority(space):
@@ -138,8 +154,8 @@ if __name__ == "__main__":
     seeds = range(arguments.seeds)
     for bank in map(Bank, arguments.banks):
         print(f"{bank.workspace.manifest.experiment}: {len(bank.records)} trials")
-        policies = [(one, "score") for one in (evenly, by_weight, by_gain_a_second)]
-        policies += [(by_gain_a_second, "gain"), (by_gain_a_second, "none")]
+        policies = [(one, "score") for one in (by_weight, evenly, by_late_gains)]
+        policies += [(by_weight, "gain"), (by_weight, "none")]
         draws = {
             f"time {sharing.__name__}, objective {objective}": [
                 replay(bank, seed, sharing, objective) for seed in seeds
@@ -147,7 +163,7 @@ if __name__ == "__main__":
             for sharing, objective in policies
         }
         show({name: [bank.error(one, "weights") for one in each] for name, each in draws.items()})
-        searches = draws["time by_gain_a_second, objective score"]
+        searches = draws["time by_weight, objective score"]
         blends = [METHODS, METHODS[::-1], *METHODS]
         show({f"blend {how}": [bank.error(one, how) for one in searches] for how in blends})
         print(f"  stopping within the first fold {early_stops(bank, len(seeds))}", flush=True)

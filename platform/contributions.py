@@ -29,9 +29,8 @@ class Contributions:
         self._row_errors: dict[int, NDArray[np.float32]] = {}
         self.weights: dict[int, float] = {}
         self.errors: dict[int, float] = {}
-        self.gains: dict[int, float] = {}
-        """The share of the blend's error that each trial removed as it came."""
-        self._error: float | None = None
+        """Of each trial alone."""
+        self.blend_error = np.inf
 
     def add(self, number: int, scores: Scores) -> None:
         from scipy.optimize import nnls
@@ -47,9 +46,7 @@ class Contributions:
         pull = np.full(len(root), np.sqrt(self.errors[number]) or 1.0)
         weights = nnls(np.vstack([root, pull]), np.append(np.zeros(len(root)), pull[0]))[0]
         weights /= weights.sum()
-        error = float(np.square(root @ weights).sum())
-        self.gains[number] = 1.0 if self._error is None else 1 - error / (self._error or 1.0)
-        self._error = error
+        self.blend_error = float(np.square(root @ weights).sum())
         self.weights = {n: float(w) for n, w in zip(self._misses, weights, strict=True) if w > 0}
         self._misses = {number: self._misses[number] for number in self.weights}
 

@@ -133,8 +133,12 @@ class Planner:
         if report.is_cut and report.seconds > _OVER_ALLOWANCE * allowed and not is_spared:
             record.state = "pruned"
 
+    def seconds_of(self, record: TrialRecord) -> float:
+        """What a running trial is expected to take in all, or 0 if that is not known."""
+        return self._expected.get(record.number, 0) * (1 if record.is_scout else self.n_folds)
+
     def on_first_fold(self, record: TrialRecord) -> None:
-        if (expected := self._expected.pop(record.number, None)) is not None:
+        if (expected := self._expected.get(record.number)) is not None:
             self._foreseen[record.space] += expected
             self._took[record.space] += record.seconds
 

@@ -14,7 +14,6 @@ from platform.planning import Planner
 from platform.promoting import Promoter
 from platform.records import TrialRecord
 from platform.sampling import Sampler
-from platform.sharing import promise
 from platform.space import Space
 from platform.space_parsing import unused_settings
 from platform.spec import Search
@@ -30,7 +29,8 @@ _SETTINGS_FAULT = 0.25
 _SHARE_TO_START, _SHARE_TO_START_SHRUNK = 0.15, 0.5
 """Of the time that the space's trials took. The next may share their stages and take far less.
 One that shrinks to fit would always end in time, but too small to be of use."""
-_WEIGHT_TO_PROMOTE = 0.1
+_SOME_WEIGHT = 0.1
+"""Every space counts as having this much more, so that a slow starter is not starved."""
 
 
 class Proposer:
@@ -144,23 +144,20 @@ class Proposer:
         return self._samplers[space.name].has_more()
 
     def _priority(self, space: Space) -> tuple[bool, bool, float]:
-        """Spaces yet to start come first, and then the first member of one that the blend uses."""
-        trials, blend = self._trials[space.name], self.contributions
-        if not trials:
+        """Spaces yet to start come first, and then the first member of one that the blend uses.
+
+        Otherwise it is a space's weight in the blend, for each second that it has had.
+        """
+        if not (trials := self._trials[space.name]):
             return True, False, 0
-        weight = sum(blend.weights.get(record.number, 0) for record in trials)
+        weight = sum(self.contributions.weights.get(record.number, 0) for record in trials)
         is_due = not self._explores(space) and all(record.parent is None for record in trials)
-        ended = [r for r in trials if r.state != "unfinished"]
-        usual = statistics.fmean(record.wall_seconds for record in ended) if ended else 1.0
-        member = (
-            self._planner.member_seconds(space) * self._planner.n_folds
-            if self._planner.is_on
-            else 0
+        ended = [record.wall_seconds for record in trials if record.state != "unfinished"]
+        usual = statistics.fmean(ended) if ended else 1.0
+        running = (record for record in trials if record.state == "unfinished")
+        seconds = sum(ended) + sum(
+            max(record.wall_seconds, usual, self._planner.seconds_of(record)) for record in running
         )
-        committed = sum(
-            max(record.wall_seconds, usual if record.parent is None else member)
-            for record in trials
-            if record.state == "unfinished"
-        )
-        gains = [(blend.gains.get(record.number, 0), record.wall_seconds) for record in ended]
-        return False, is_due and weight > _WEIGHT_TO_PROMOTE, promise(gains, committed)
+        if not any(record.folds for record in trials):
+            weight = 1 / len(self._search.spaces)
+        return False, is_due and weight > _SOME_WEIGHT, (weight + _SOME_WEIGHT) / (seconds or 1e-9)

@@ -1,6 +1,5 @@
 """Deciding whether a trial is worth going on with: within its first fold, and after each."""
 
-import math
 import statistics
 from collections.abc import Sequence
 
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 _STANDARD_ERRORS = 1.0
 _JUDGED_FROM, _JUDGED_UNTIL = 0.3, 0.8
 _FEWEST_RIVALS = 2
+_MARGIN = 1.0
 
 
 def is_hopeless(done: float, lowest: float, rivals: Sequence[Sequence[float]]) -> bool:
@@ -17,10 +17,10 @@ def is_hopeless(done: float, lowest: float, rivals: Sequence[Sequence[float]]) -
 
     `done` is how far it has trained, from 0 to 1, and `rivals` have a loss for each epoch.
     """
-    if len(rivals) < _FEWEST_RIVALS or not _JUDGED_FROM <= done <= _JUDGED_UNTIL:
+    then = [min(curve[:epochs]) for curve in rivals if (epochs := int(done / 2 * len(curve)))]
+    if len(then) < _FEWEST_RIVALS or not _JUDGED_FROM <= done <= _JUDGED_UNTIL:
         return False
-    then = (min(curve[: max(1, math.floor(done / 2 * len(curve)))]) for curve in rivals)
-    return lowest > statistics.median_high(then)
+    return lowest > _MARGIN * statistics.median_high(then)
 
 
 def falls_behind(scores: NDArray[np.float64], rivals: NDArray[np.float64]) -> bool:

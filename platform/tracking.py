@@ -23,7 +23,7 @@ from ensembling.runs import (
     Shelf,
 )
 from platform import results
-from platform.mlflow_store import OutageError, Store, connect
+from platform.mlflow_store import Store, chosen_uri, connect
 from platform.records import TrialRecord
 from platform.workspace import Workspace
 
@@ -186,12 +186,10 @@ class LiveMirror:
         self, workspace: Workspace, records: Sequence[TrialRecord], say: Callable[[str], None]
     ) -> None:
         self._workspace, self._say = workspace, say
-        try:
-            self._store: Store | None = connect_to(workspace)
-        except OutageError:
-            if not records:
-                raise  # At a search's very start, a wrong address is the likelier cause.
-            self._store = None
+        # At a search's very start, a server that does not answer has likely a wrong address.
+        # Any other store is opened by the thread, while the workers start.
+        is_in_doubt = chosen_uri(workspace.manifest.tracking_uri) and not records
+        self._store = connect_to(workspace) if is_in_doubt else None
         # A driver that was killed has left its runs behind, and some of them as RUNNING.
         self._behind = {record.number: (record.model_copy(deep=True), False) for record in records}
         self._news, self._closed = threading.Event(), threading.Event()

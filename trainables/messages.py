@@ -74,8 +74,8 @@ class Report(BaseModel):
     sound_seconds: float | None = None
     """Likewise, for the least training that gives a sound model, if the trial can be lengthened."""
     watched: tuple[float, float] | None = None
-    """While the first network of the first fold trains: how far it is, and its lowest loss so far
-    on the watched rows."""
+    """While the first network of the first fold trains: how far it was at its last epoch, and
+    its lowest loss until then on the watched rows."""
     fold: int = 0
     fold_units: list[str] | None = None
     """Sent as `fold` ends: the keys of its stages."""

@@ -125,11 +125,12 @@ def _run_trial(job: Job, home: Home) -> Generator[Report, None, None]:
         is_first, units = number == job.folds[0], list[Unit]()
         costs = [stage.cost * (is_first or not stage.is_shared) for stage in chain.stages]
         with closing(trainer.run(chain, teachers, dataset.fold(number), units)) as training:
+            n_epochs, watched = 0, None
             for done in training:
                 in_fold = sum(costs[: len(units)]) + done * costs[len(units)]
-                is_watched = number == 0 and not units and trainer.watched
-                watched = (done, min(trainer.watched)) if is_watched else None
-                yield Report(done=(spent + in_fold) / total, watched=watched)
+                if number == 0 and len(trainer.watched) > n_epochs:
+                    n_epochs, watched = len(trainer.watched), (done, min(trainer.watched))
+                yield Report(done=(spent + in_fold) / total, watched=None if units else watched)
         spent += sum(costs)
         yield Report(
             done=spent / total,
