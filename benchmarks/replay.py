@@ -74,7 +74,7 @@ def by_weight(space, trials, blend):
 
 
 def by_late_gains(space, trials, blend):
-    """Each trial counts half as much as the next. A space's first gains say little of later ones."""
+    """Each trial counts half as much as the next, as first gains say little of later ones."""
     counts = 0.5 ** np.arange(len(trials))[::-1]
     gains = np.minimum([blend.gains[record.number] for record in trials], 0.1)
     seconds = np.array([record.seconds for record in trials])

@@ -26,7 +26,7 @@ class Budget:
     @property
     def left(self) -> float:
         """For training. The rest is kept for stopping Ray and for the blend."""
-        return self.seconds - min(0.1 * self.seconds, 10 + 0.01 * self.seconds, 300) - self.spent
+        return self.seconds - min(0.1 * self.seconds, 5 + 0.01 * self.seconds, 300) - self.spent
 
     @property
     def span(self) -> tuple[float, float]:

@@ -13,6 +13,7 @@ from trainables.data.dataset import evenly
 
 _MOST_ROWS, _MOST_VALUES = 8192, 2**17
 _STANDARD_ERRORS = 1.5
+_BETTER_THAN_CHANCE = 0.99
 
 
 class Contributions:
@@ -24,6 +25,8 @@ class Contributions:
         is_value = task.kind in ("ordinal", "regression")
         self._wanted = labels[:, None] if is_value else indicators(task, labels)
         self._scale = np.sqrt(weights / max(weights.sum(), 1e-300))[:, None]
+        mean = np.square(self._scale[:, 0]) @ self._wanted
+        self._chance = float(np.square((self._wanted - mean) * self._scale).sum())
         self._misses: dict[int, NDArray[np.float64]] = {}
         """(values,), of the blend's members only."""
         self._row_errors: dict[int, NDArray[np.float32]] = {}
@@ -49,6 +52,10 @@ class Contributions:
         self.blend_error = float(np.square(root @ weights).sum())
         self.weights = {n: float(w) for n, w in zip(self._misses, weights, strict=True) if w > 0}
         self._misses = {number: self._misses[number] for number in self.weights}
+
+    def has_learnt(self, number: int) -> bool:
+        """Whether it does better than giving every row the same scores."""
+        return self.errors[number] < _BETTER_THAN_CHANCE * self._chance
 
     def is_clearly_worse(self, number: int, than: int) -> bool:
         gaps = self._row_errors[number].astype(float) - self._row_errors[than]

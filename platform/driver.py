@@ -31,6 +31,8 @@ from trainables.names import CHECKPOINTS
 
 _ALONE = Slots()
 _REPORTS_A_SECOND = 16
+_NEARLY_DONE = 0.75
+"""Stopping a trial after this would save little, and cost the blend a member."""
 
 
 @dataclass
@@ -135,7 +137,7 @@ class Driver:
             record.teachers = [(teacher.family, teacher.settings) for teacher in report.teachers]
             record.cut_for_budget = self.budget.seconds if report.is_cut else record.cut_for_budget
             self.planner.on_resolved(record, report, running.job.allowance)
-        elif report.watched is not None and self._may_race(record):
+        elif report.watched is not None and self._may_race(running):
             curves = [results.first_curve(self.workspace, r) for r in self._rivals(record)[-9:]]
             if is_hopeless(*report.watched, [curve for curve in curves if curve]):
                 record.state = "pruned"
@@ -228,7 +230,7 @@ class Driver:
         if n_run in (self._last_fold(record), running.job.folds[-1] + 1):
             record.score = results.pooled_score(self.workspace, record)
             record.state = "complete" if n_run == self.n_folds else "screened"
-        elif self._may_race(record) and (rivals := self._rivals(record, n_run + 1)):
+        elif self._may_race(running) and (rivals := self._rivals(record, n_run + 1)):
             shared = min(len(rival.folds) for rival in rivals)
             table = np.array([[fold.score for fold in r.folds[:shared]] for r in rivals], float)
             scores = np.array([fold.score for fold in record.folds[:shared]], float)
@@ -237,9 +239,10 @@ class Driver:
         elif n_run == 1 and self._proposer and self._proposer.was_harmed(record):
             record.state = "pruned"
 
-    def _may_race(self, record: TrialRecord) -> bool:
+    def _may_race(self, running: Running) -> bool:
+        record = running.record
         is_spared = record.is_default or record.is_chosen or record.parent is not None
-        return self.search.spec.race and not is_spared
+        return self.search.spec.race and not is_spared and running.done < _NEARLY_DONE
 
     def _rivals(self, record: TrialRecord, folds: int = 1) -> list[TrialRecord]:
         peers = (r for r in self.records if r.space == record.space and r.parent is None)

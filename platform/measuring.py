@@ -25,7 +25,7 @@ _RIDGE = 0.1
 _CLOSE = 0.05
 """Of what the best symmetry explains of the labels."""
 _LEAST_EXPLAINED = 0.03
-_COLOURED = 1000
+_COLOURED = 100
 """A spectrum's peak over its median amplitude."""
 
 
@@ -106,7 +106,7 @@ def _is_coloured(signals: Tensor) -> bool:
     signals = signals.double() - signals.mean(dim=2, keepdim=True)
     window = torch.hann_window(signals.shape[2])
     spectrum = torch.fft.rfft(signals * window).abs().mean(dim=0)
-    return bool((spectrum.amax(dim=1) > _COLOURED * spectrum.median(dim=1).values).all())
+    return bool((spectrum.amax(dim=1) / spectrum.median(dim=1).values).median() > _COLOURED)
 
 
 def _decoded(source: Source, rows: Rows, layout: Layout) -> Tensor:

@@ -23,6 +23,7 @@ _LONGEST_WHOLE_TRIAL = 1 / 20
 """One that would take more on all its folds is a scout."""
 _LONGEST_MEMBER = 0.42
 _SHARED_STAGE = 0.25
+_PATIENCE = 0.5
 
 # In folds of the least sound training.
 _SCOUT_LENGTH = 3
@@ -31,7 +32,8 @@ _FOLD_LENGTH = 48
 """The budget that a fold is given before another is added. Until then larger networks do better."""
 
 _ROWS_TO_JUDGE = 2000
-_OVER_ALLOWANCE = 3
+_OVER_ALLOWANCE = 1.5
+_MOST_LENGTHENING = 3
 _TRUST_IN_TIMING = 10.0
 """The seconds of training that count as much as timing a few steps does."""
 
@@ -60,6 +62,8 @@ class Planner:
         self._took = defaultdict[str, float](lambda: _TRUST_IN_TIMING)
         self.slots = 1
         """The most trials that can run at once."""
+        self.has_learnt = False
+        """Whether any trial has. Until then there is nothing worth training for longer."""
         folds, chosen_for = workspace.manifest.planned or (0, 0.0)
         # More folds set the old members aside until they have caught up, so it must be worth it.
         self._is_settled = search.spec.screen != "auto" or budget.seconds < 3 * chosen_for
@@ -82,6 +86,8 @@ class Planner:
         if not self.is_on or (sound := self._sound.get(space.name)) is None:
             return True
         budget, own = self._budget, (r for r in self._records if r.space == space.name)
+        if not self.has_learnt and budget.spent < _PATIENCE * budget.seconds:
+            return True
         share = 0.55 if any(record.is_scout for record in own) else 0.8
         share = share if budget.seconds > _AMPLE * sound else 0.3
         return not self.is_starved(space) and budget.spent < share * budget.seconds
@@ -109,7 +115,11 @@ class Planner:
         else:
             sound = self._sound.get(record.space, math.inf)
             seconds = max(_SCOUT_LENGTH * sound, _SHORTEST_SCOUT * budget.seconds)
-            seconds = min(seconds, _LONGEST_SCOUT * budget.seconds, budget.left)
+            seconds = min(seconds, _LONGEST_SCOUT * budget.seconds)
+            if not self.has_learnt:  # They may have been too short.
+                n_vain = sum(r.space == record.space and r.can_blend for r in self._records)
+                seconds *= min(1 + n_vain / 2, _MOST_LENGTHENING)
+            seconds = min(seconds, budget.left)
         seconds = max(1e-3, seconds * self._foreseen[record.space] / self._took[record.space])
         once = max(1e-3, min(_SHARED_STAGE * budget.seconds, 0.6 * budget.left))
         return Allowance(first_stage=seconds, all_stages=seconds, once=once, span=budget.span)

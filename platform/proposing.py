@@ -53,13 +53,13 @@ class Proposer:
                 self.weigh(record)
         test_share = 0 if problem.test_ids is None else len(problem.test_ids) / len(problem.train)
         self._promoter = Promoter(search, planner, self.contributions, records, test_share)
-        maximise = METRICS[problem.metric].greater_is_better
+        self._sign = METRICS[problem.metric].sign
         # With the old seed, a resumed search would draw its old points again.
         self._samplers = {
             space.name: Sampler(
                 space,
                 spec.sampler,
-                maximise,
+                self._sign > 0,
                 spec.seed + len(records),
                 [record for record in self._trials[space.name] if record.parent is None],
                 partial(space.family.excess, context=self._context),
@@ -92,13 +92,17 @@ class Proposer:
         if self._context.task.kind != "detection":
             first = Unit(self._workspace.units, record.folds[0].units[-1])
             self.contributions.add(record.number, first.predictions("oof"))
+            self._planner.has_learnt |= self.contributions.has_learnt(record.number)
 
     def was_harmed(self, record: TrialRecord) -> bool:
         """Whether it trained for longer than its parent, and did clearly worse for it."""
         if record.parent is None or record.sound_seconds is None:
             return False
-        is_worse = self.contributions.is_clearly_worse(record.number, than=record.parent)
-        return self._search.spec.race and is_worse
+        parent = next(one for one in self._records if one.number == record.parent)
+        own, theirs = (self._sign * (one.folds[0].score or 0) for one in (record, parent))
+        is_worse = self.contributions.is_clearly_worse(record.number, than=parent.number)
+        is_telling = self._search.spec.race and self.contributions.has_learnt(parent.number)
+        return is_telling and is_worse and own < theirs
 
     def tell(self, record: TrialRecord) -> None:
         if record.parent is None and record.space in self._samplers:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 _STANDARD_ERRORS = 1.0
 _JUDGED_FROM, _JUDGED_UNTIL = 0.3, 0.8
 _FEWEST_RIVALS = 2
-_MARGIN = 1.0
+_MARGIN = 1.05
 
 
 def is_hopeless(done: float, lowest: float, rivals: Sequence[Sequence[float]]) -> bool:

@@ -116,7 +116,7 @@ class Sampler:
             self.study.enqueue_trial({d.name: _encode(d, wanted[d.name]) for d in varied})
         with warnings.catch_warnings(action="ignore"):  # Of the infinite scores of failures.
             trial = self.study.ask()
-            return trial, self.space.point(lambda dimension: _suggest(trial, dimension))
+            return trial, self.space.point(lambda dimension: suggest(trial, dimension))
 
     def _take(self, number: int, trial: optuna.Trial, point: Point) -> Point:
         self._open[number] = trial
@@ -193,7 +193,7 @@ def _encode(dimension: Dimension, value: Any) -> Any:
     return ordered.index(value) if ordered else json.dumps(value)
 
 
-def _suggest(trial: optuna.Trial, dimension: Dimension) -> Any:
+def suggest(trial: optuna.Trial, dimension: Dimension) -> Any:
     name, shape = dimension.name, _distribution(dimension)
     if isinstance(shape, CategoricalDistribution):
         return json.loads(str(trial.suggest_categorical(name, shape.choices)))

@@ -17,13 +17,14 @@ from trainables.data.source import Source
 _CPU_BACKBONES = ("convnext_atto", "efficientnet_b0", "mobilenetv3_large_100")
 _GPU_BACKBONES = ("convnext_tiny", "efficientnet_b0", "resnet50")
 _SELF_SUPERVISED = "vit_small_patch14_dinov2"
-_ROWS_A_CORE = 6000
-"""Past this, a network from scratch uses a CPU's time better than pretrained features do."""
+_ROWS_A_CORE = 50_000
+"""Past this, even small pretrained features would take a CPU minutes."""
 _MANY_ROWS = 10_000
 _STEPS_OF_DECAY = 6
 """Weight decay times an epoch's steps, so that weights fade over as many epochs on any data."""
 _STRENGTHS = {"none": 0.45, "mirror": 0.3, "dihedral": 0.2}
 """The fewer symmetries there are to vary the rows, the more warping is needed."""
+_VIEWS = {"mirror": 2, "dihedral": 4}
 _USUAL_SAMPLES = 1024
 _LARGEST_BOX = 80
 
@@ -92,8 +93,11 @@ class Starter:
         ]
         if self.layout.is_audio:
             frozen += inputs[:-1]
-        else:
-            frozen += ["  tta: [1, 2]", f"  augment: {{symmetry: {self.measured.symmetries[0]}}}"]
+        elif views := _VIEWS.get(symmetry := self.measured.symmetries[0]):
+            # Views gain more than enlarging a small picture does.
+            start = views if self.layout.shape[-1] < 128 and rows < _MANY_ROWS else 1
+            frozen += [f"  tta: {{choices: [1, {views}], start: {start}}}"]
+            frozen += [f"  augment: {{symmetry: {symmetry}}}"]
         tuned = [name for name in names if name != _SELF_SUPERVISED] * self.gpu
         fine_tuning = [
             "timm: # Pretrained networks, fine-tuned.",

@@ -29,6 +29,14 @@ class Backbone(Settings):
             raise ValueError(f"timm has no model {name!r}. {suggest(name, known)}")
         return name
 
+    @property
+    def has_patches(self) -> bool:
+        """Whether it is built for one size, as a transformer is. Small pictures have few."""
+        import timm
+
+        published = timm.models.get_pretrained_cfg(self.backbone)
+        return published is not None and published.fixed_input_size
+
     def fetch(self, pretrained: Path | None, spec_folder: Path) -> None:
         if pretrained is None or self._file(pretrained).exists():
             return
@@ -42,8 +50,7 @@ class Backbone(Settings):
         """With the fetched weights, unless `pretrained` is None."""
         import timm
 
-        published = timm.models.get_pretrained_cfg(self.backbone)
-        if published is not None and published.fixed_input_size:
+        if self.has_patches:
             options["img_size"] = shape[1]
         if pretrained is not None:
             overlay = {"file": str(self._file(pretrained)), "custom_load": False}

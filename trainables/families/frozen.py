@@ -37,7 +37,12 @@ from trainables.transforms.image_front import ImageFront
 from trainables.units import Fitted
 
 _DEPTHS = 4
+_OF_THE_HEAD = {"l2", "landmarks", "partner"}
 _SIDES = (64, 96, 128, 160, 192, 224, 256)
+_LANDMARKS = (1024, 2048, 4096, 8192)
+_HEADS_SHARE = 0.25
+"""Of the time for the features, that each fold's head may take besides."""
+_USUAL_WIDTH = 3000
 
 
 class FrozenSettings(Backbone, Sized):
@@ -56,18 +61,23 @@ class FrozenSettings(Backbone, Sized):
         description="The head's penalty on its squared weights, against the summed loss.",
         json_schema_extra=only_when(head="linear"),
     )
-    landmarks: Count = Field(
-        2048,
-        description="The most training rows that a new row is compared with.",
+    landmarks: Count | Literal["auto"] = Field(
+        "auto",
+        description="The most training rows that a new row is compared with. "
+        "`auto` is 2,048, or in a planned search from 1,024 to 8,192.",
         json_schema_extra=only_when(head="kernel"),
     )
     partner: bool = Field(
         False, description="Give the head the features of a row's partner too. Needs `data.side`."
     )
 
+    @property
+    def n_landmarks(self) -> int:
+        return _LANDMARKS[1] if self.landmarks == "auto" else self.landmarks
+
     def fit_head(self) -> FitLinearHead | FitKernelHead:
         if self.head == "kernel":
-            return FitKernelHead(self.partner, self.landmarks)
+            return FitKernelHead(self.partner, self.n_landmarks)
         return FitLinearHead(self.partner, self.l2)
 
 
@@ -96,15 +106,20 @@ class Frozen(Family[FrozenSettings]):
         allowance: Allowance,
         timings: Path,
     ) -> FrozenSettings:
-        usual = settings.model_copy(update={"size": (side := self.size(settings, context))})
-        if settings.size != "auto" or allowance.once is None:
-            return usual
-        # The time goes with the area. Small pictures gain from being enlarged, up to a point.
-        seconds = _features_seconds(Features(usual, context, side), sizes, timings)
-        stored = context.layout.shape[-1] if context.layout.kind == "image" else 0
-        most = min(max(side, stored), side * math.sqrt(allowance.once / seconds))
-        fitting = max(one for one in _SIDES if one <= max(most, _SIDES[0]))
-        return settings.model_copy(update={"size": fitting})
+        side, count = self.size(settings, context), settings.n_landmarks
+        if allowance.once is not None and settings.size == "auto":
+            # The time goes with the area. Small pictures gain from being enlarged, up to a point.
+            seconds = _features_seconds(Features(settings, context, side), sizes, timings)
+            stored = context.layout.shape[-1] if context.layout.kind == "image" else 0
+            most = min(max(side, stored), side * math.sqrt(allowance.once / seconds))
+            side = max(one for one in _SIDES if one <= max(most, _SIDES[settings.has_patches]))
+        if allowance.once is not None and (settings.head, settings.landmarks) == ("kernel", "auto"):
+            count, seconds = _LANDMARKS[0], _HEADS_SHARE * allowance.once
+            for more in _LANDMARKS[1:]:
+                head = FitKernelHead(settings.partner, more)
+                if _head_seconds(head, _USUAL_WIDTH, context, sizes, timings) <= seconds:
+                    count = more
+        return settings.model_copy(update={"size": side, "landmarks": count})
 
     def is_cut(self, asked: FrozenSettings, resolved: FrozenSettings) -> bool:
         return asked.size == "auto" and int(resolved.size) < self.auto_sizes["cpu"][0]
@@ -116,12 +131,10 @@ class Frozen(Family[FrozenSettings]):
         stage = Features(settings, context, self.size(settings, context))
         model, passes = stage.extractor(), 1 if stage.is_shared else sizes.folds
         width = model.predict_raw(*_blank_rows(context, 1)).shape[1]
-        square = torch.ones(512, 512, device=team.device())
-        product = median_seconds(lambda: (square @ square).sum().item()) / 512**3
-        head = settings.fit_head().arithmetic(sizes.train, width, len(context.task.columns))
-        seconds = passes * _features_seconds(stage, sizes, timings) + sizes.folds * head * product
+        heads = sizes.folds * _head_seconds(settings.fit_head(), width, context, sizes, timings)
+        seconds = passes * _features_seconds(stage, sizes, timings) + heads
         stored = passes * (len(saved_weights(model)) + 4 * (sizes.train + sizes.predicted) * width)
-        landmarks = min(sizes.train, settings.landmarks) * (settings.head == "kernel")
+        landmarks = min(sizes.train, settings.n_landmarks) * (settings.head == "kernel")
         return Cost(seconds, stored + sizes.folds * 2 * landmarks * width)
 
     def load(
@@ -178,7 +191,7 @@ class Features(Stage):
         self.cost = 30.0
 
     def identity(self) -> object:
-        return self.settings.model_dump(mode="json", exclude={"l2", "landmarks", "partner"})
+        return self.settings.model_dump(mode="json", exclude=_OF_THE_HEAD)
 
     def extractor(self) -> Model:
         settings = self.settings
@@ -216,10 +229,25 @@ def _blank_rows(context: Context, count: int) -> tuple[NDArray[Any], NDArray[np.
 def _features_seconds(stage: Features, sizes: Sizes, timings: Path) -> float:
     """Of one pass over all the rows."""
 
+    key = stage.settings.model_copy(update={"size": stage.size}).model_dump_json(
+        exclude=_OF_THE_HEAD
+    )
+
     def a_row() -> float:
         model = stage.extractor()
         raw, metadata = _blank_rows(stage.context, FEWEST_FAST_ROWS)
         batch = through_front(model.front, raw, metadata, np.arange(FEWEST_FAST_ROWS))
         return median_seconds(lambda: model.scores(batch)) / FEWEST_FAST_ROWS / team.size()
 
-    return remembered(timings, stage.identity(), a_row) * (sizes.train + sizes.predicted)
+    return remembered(timings, key, a_row) * (sizes.train + sizes.predicted)
+
+
+def _head_seconds(
+    head: FitLinearHead | FitKernelHead, width: int, context: Context, sizes: Sizes, timings: Path
+) -> float:
+    def a_product() -> float:
+        square = torch.ones(1024, 1024, device=team.device())
+        return median_seconds(lambda: (square @ square).sum().item()) / len(square) ** 3
+
+    products = head.arithmetic(sizes.train, width, len(context.task.columns))
+    return products * remembered(timings, "a product", a_product)
