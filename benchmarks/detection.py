@@ -8,11 +8,12 @@ Differences have a paired 90% bootstrap interval over pages.
 """
 
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.held_out import command
+import unshaken
 from benchmarks.side_by_side import as_a_worker
 from ensembling.metrics import METRICS
 from ensembling.metrics.point_f1 import best_cut, f1_of, page_terms
@@ -44,8 +45,10 @@ def at_own_cut(problem, oof, pages):
     return F1.answers(problem.task, pages, best_cut(problem.train, oof))
 
 
-def search(spec, data, out, budget, *more):
-    seconds = command("search", spec, "--data", data, "--out", out, "--budget", budget, *more)
+def search(spec, data, out, budget, *overrides):
+    started = time.monotonic()
+    unshaken.search(spec, data=data, out=out, budget=budget, set=overrides)
+    seconds = time.monotonic() - started
     workspace = Workspace(Path(out))
     problem, records = workspace.problem, [one for one in workspace.trials() if one.can_blend]
     members = [
@@ -113,4 +116,4 @@ if __name__ == "__main__":
     elif what == "finding":
         search(Path(__file__).with_name("recipes") / "finding.yaml", *arguments)
     else:
-        search("kuzushiji", *arguments, "--set", "data.solution=solution.csv")
+        search("kuzushiji", *arguments, "data.solution=solution.csv")

@@ -22,12 +22,13 @@ from benchmarks.plain_v2 import PlainV2, Waves
 from benchmarks.side_by_side import as_a_worker, median_seconds
 from ensembling.table import Task
 from trainables import team
+from trainables.batches import Examples
 from trainables.data.dataset import Fold, Sizes
 from trainables.data.layout import Layout
 from trainables.families import FAMILIES
 from trainables.families.base import Allowance, Context
 from trainables.feed import Feed
-from trainables.loop import Examples, Phase, Stepper, compiled
+from trainables.stepping import Phase, Stepper, compiled
 
 TASK = Task("binary", "label", ("no", "yes"))
 RATE = 1e-3

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ensembling.errors import InputError
-from platform.recognising import Found
+from platform.found import Found
 from platform.spec_files import find_spec, read_tree
 
 _TELLTALES = {

@@ -19,9 +19,10 @@ from ensembling.storage import write_text
 from ensembling.submission import Layout as SubmissionLayout
 from ensembling.table import Problem
 from platform.competitions import competition_in
+from platform.found import Found, Hints
 from platform.measuring import measure
 from platform.mistakes import validated
-from platform.recognising import Found, Hints, recognise
+from platform.recognising import recognise
 from platform.recognising_coco import coco_in
 from platform.s3.urls import errors_by_url, is_url, shown
 from platform.spec_files import find_spec, read_tree

@@ -4,7 +4,9 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from platform.recognising import Found, Hints, add_columns, find_files, first_named
+from platform.found import Found, Hints
+from platform.recognising import find_files, first_named
+from platform.recognising_columns import add_columns
 from trainables.data.coco import is_coco, read_rows
 
 _WORDS = {"train": "train", "extra": "val", "test": "test"}

@@ -76,7 +76,6 @@ def quick(family, **changes):
             "backbone": "test_resnet",
             "weights": str(backbone_file()),
             "size": 32,
-            "l2": 1,
         } | mine
     common = {"epochs": 2, "batch_size": 10, "tta": 2, "precision": "float32"}
     return common | small.get(family, {}) | changes

@@ -10,10 +10,15 @@ from PIL import Image
 
 import unshaken
 from ensembling.errors import InputError
-from platform import initialising, starter_spaces
+from platform import initialising
+from platform.measuring import Measured
+from platform.space_parsing import check_input_kind
 from platform.spec import load_search
+from platform.starter_spaces import Starter
 from tests.samples import CLASSES, prepared
 from trainables.data.layout import Layout
+from trainables.data.source import open_source
+from trainables.data.spec import DataSpec
 from trainables.simulation.kaggle_layout import write_kaggle_layout
 from trainables.simulation.observations import Simulation
 
@@ -207,11 +212,58 @@ def test_a_folder_of_nothing_known_is_told_what_was_looked_for(tmp_path):
         Layout(kind="signal", shape=(3, 4096)),
     ],
 )
-def test_every_starter_space_is_valid_for_its_data(layout, gpu):
-    from platform.space_parsing import check_input_kind
-
-    lines = starter_spaces.families(layout, rows=1000, cores=2, gpu=gpu, available=list)
-    search = load_search({"metric": "auc", "families": yaml.safe_load("\n".join(lines))}, [], {})
+def test_every_starter_space_is_valid_for_its_data(images, layout, gpu):
+    problem = open_source(DataSpec(root=images), "accuracy").problem
+    starter = Starter(problem, layout, Measured(("mirror", "none")), 2, gpu, available=list)
+    families = yaml.safe_load("\n".join(starter.families()))
+    search = load_search({"metric": "accuracy", "families": families}, [], {})
     assert search.most_trials > 1
     for space in search.spaces:
         check_input_kind(space, layout.kind)
+        assert space.default().get("augment.symmetry", "mirror") == "mirror"
+
+
+def shapes(folder, views, sizes=lambda rng: 24):
+    """Corners, crosses and bars, each under a random one of the views of its class."""
+    rng, glyphs = np.random.default_rng(0), np.zeros((3, 16, 16))
+    glyphs[0, 3:13, 3:5] = glyphs[0, 11:13, 3:9] = 1
+    glyphs[1, 3:13, 7:9] = glyphs[1, 5:7, 3:13] = 1
+    glyphs[2, 3:13, 3:5] = glyphs[2, 3:13, 9:11] = 1
+    for row in range(180):
+        glyph, (turns, mirrored) = views(row % 3, rng)
+        seen = np.rot90(np.flip(glyphs[glyph], 1) if mirrored else glyphs[glyph], turns)
+        seen = np.roll(seen, rng.integers(-2, 3, 2), (0, 1)) + rng.normal(0, 0.25, seen.shape)
+        (folder / str(row % 3)).mkdir(parents=True, exist_ok=True)
+        picture = Image.fromarray((60 + 130 * seen).clip(0, 255).astype(np.uint8))
+        picture.resize((sizes(rng), sizes(rng))).save(folder / str(row % 3) / f"{row}.png")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("views", "symmetry"),
+    [
+        (lambda label, rng: (label, (rng.integers(4), rng.integers(2))), "dihedral"),
+        (lambda label, rng: (0, (label, 0)), "none"),  # The label is the way that it faces.
+        (lambda label, rng: (label // 2, (2 * label, rng.integers(2))), "mirror"),
+    ],
+)
+def test_flips_and_turns_are_on_only_where_they_keep_the_label(tmp_path, views, symmetry):
+    started = unshaken.init(shapes(tmp_path / "data", views), tmp_path / "spec.yaml")
+    (space,) = load_search(started.spec, [], {}).spaces
+    assert space.default()["augment.symmetry"] == symmetry
+    assert "original_size" not in started.spec.read_text()
+
+
+def test_sizes_that_vary_from_picture_to_picture_are_an_input(tmp_path):
+    data = shapes(tmp_path / "data", lambda label, _: (label, (0, 0)), lambda r: r.integers(16, 60))
+    assert start(data, tmp_path)[1]["original_size"]
+
+
+@pytest.mark.parametrize("hum", [0, 1000])
+def test_whitening_starts_on_where_a_few_frequencies_drown_the_rest(tmp_path, hum):
+    (root := tmp_path / "data").mkdir()
+    noise = np.random.default_rng(0).normal(size=(30, 2, 500))
+    np.save(root / "X_train.npy", noise + hum * np.sin(0.1 * np.arange(500)))
+    np.save(root / "y_train.npy", np.arange(30) % 2)
+    spaces = load_search(unshaken.init(root, tmp_path / "spec.yaml").spec, [], {}).spaces
+    assert {space.default()["signal.whiten"] for space in spaces} == {bool(hum)}

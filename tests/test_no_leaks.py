@@ -36,6 +36,7 @@ def with_labels(root, labels, table):
     ("family", "kind", "metric"),
     [
         *((*case, "auc") for case in CASES),
+        ("kernel", "image", "log_loss"),
         ("plain_cnn", "image", "log_loss"),
         ("branch_cnn", "signal", "rmse"),
     ],
@@ -49,7 +50,8 @@ def test_changing_a_folds_labels_leaves_its_predictions_the_same_to_the_bit(
     changed = labels.copy()
     changed[in_fold] = LABELS[metric](rng, 20)
     assert (labels != changed).any()
-    settings = quick(family, pseudo_label={"rounds": 2}, augment={"strength": 0.5})
+    family, head = ("frozen", {"head": "kernel"}) if family == "kernel" else (family, {})
+    settings = quick(family, pseudo_label={"rounds": 2}, augment={"strength": 0.5}) | head
     settings |= {"signal": {"whiten": True}} if kind == "signal" else {}
 
     def run(name, labels):

@@ -19,6 +19,7 @@ from ensembling.table import Task
 from tests import samples
 from tests.samples import bees, every_phase, prepared, quick, search_here, spec, tones, unit_times
 from trainables import best_epoch, chain, feed, loop, memory, team
+from trainables.batches import Lesson
 from trainables.clean_signals import CleanSignals
 from trainables.data.dataset import Dataset, Fold
 from trainables.data.layout import Layout
@@ -26,11 +27,11 @@ from trainables.families import FAMILIES, rounds
 from trainables.families.base import Context
 from trainables.families.layers import StochasticDepth
 from trainables.injection import Injections, Injector
-from trainables.loop import Lesson, Phase, Stepper, Whole
 from trainables.model import Batch, Model
 from trainables.optimisers import RangerLars
 from trainables.simulation import segment
 from trainables.simulation.noise import draw_noise
+from trainables.stepping import Phase, Stepper, Whole
 from trainables.targets import OneOfMany, YesOrNo
 from trainables.training_settings import Schedule
 from trainables.transforms.base import Augmentation, Front

@@ -9,11 +9,12 @@ from platform.space_parsing import check_input_kind
 from platform.spec import load_search
 from platform.spec_files import SHIPPED
 from tests.samples import LABELLING
+from trainables.batches import Lesson
 from trainables.data.layout import Layout, PairColumns
 from trainables.families.base import Context
-from trainables.loop import Lesson, Phase, Stepper
 from trainables.model import through_front
 from trainables.simulation import segment
+from trainables.stepping import Phase, Stepper
 
 CLASSES = Task("multiclass", "label", ("a", "b", "c"))
 CONTEXTS = {

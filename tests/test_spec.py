@@ -29,6 +29,12 @@ def test_every_shipped_space_is_valid_by_path_and_by_name(file, tmp_path, monkey
             assert list(one.landmarks())
 
 
+def test_a_space_starts_where_it_says_or_else_nearest_the_familys_default():
+    tree = {"width": [8, 24, 64], "leak": {"range": [0, 0.5], "start": 0.3}, "depth": [3, 2]}
+    (space,) = load_search({"metric": "auc", "families": {"plain_cnn": tree}}, [], {}).spaces
+    assert space.default() == {"width": 8, "leak": 0.3, "depth": 2}
+
+
 def test_g2net_searches_the_four_settings_and_leak_only_beside_leaky_relu():
     branches, *others = load_search("g2net", [], {}).spaces
     varied = {d.name for d in branches.dimensions if d.varies}
@@ -48,6 +54,7 @@ def test_g2net_searches_the_four_settings_and_leak_only_beside_leaky_relu():
         (f"{HEAD}  plaincnn: {{}}", "no family 'plaincnn'. Did you mean 'plain_cnn'"),
         (f"{HEAD}  plain_cnn: {{activation: [silu, leaky]}}", "activation is 'leaky'. Did you mean 'leaky_relu'"),
         (f"{HEAD}  plain_cnn: {{width: [8, wide]}}", "width is 'wide', but it should be a valid integer"),
+        (f"{HEAD}  plain_cnn: {{width: {{choices: [8, 16], start: 12}}}}", "width.start is 12, outside its values"),
         (f"{HEAD}  plain_cnn: {{width: []}}", "width is an empty list"),
         (f"{HEAD}  plain_cnn: {{epochs: 0}}", "greater than or equal to 1 or 'auto'"),
         (f"{HEAD}  plain_cnn: {{leak: .nan}}", "finite"),

@@ -10,12 +10,14 @@ from torch import nn
 from ensembling.errors import InputError
 from tests.samples import prepared, spec
 from trainables import loop, team
+from trainables.batches import Examples
 from trainables.best_epoch import Keeper
-from trainables.loop import Examples, Phase, Stepper, Training, estimate_norms
+from trainables.loop import Training, estimate_norms
 from trainables.model import Batch, Model
 from trainables.optimisers import _orthogonal
 from trainables.sampling import Replaced, Sampled
 from trainables.settings import Augment
+from trainables.stepping import Phase, Stepper
 from trainables.targets import OneOfMany, YesOrNo
 from trainables.training_settings import RateDecay, Rules, Sampling, Schedule
 from trainables.transforms.base import Front

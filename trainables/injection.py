@@ -8,10 +8,10 @@ from torch import Tensor
 
 from ensembling.errors import InputError
 from trainables import team
+from trainables.batches import Examples, Lesson
 from trainables.clean_signals import Draw
 from trainables.data.dataset import Fold, Rows
 from trainables.feed import Feed
-from trainables.loop import Examples, Lesson
 from trainables.model import Batch
 from trainables.training_settings import NetworkSettings
 from trainables.transforms.signal_front import SignalFront

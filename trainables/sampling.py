@@ -11,8 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from trainables.batches import Examples, Lesson
 from trainables.data.dataset import Rows
-from trainables.loop import Examples, Lesson
 from trainables.training_settings import Sampling
 
 Labels = NDArray[np.int64]

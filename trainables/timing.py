@@ -13,9 +13,10 @@ import torch
 import platform
 from ensembling.storage import write_text
 from trainables import memory, team
+from trainables.batches import Examples, Lesson
 from trainables.digests import digest
-from trainables.loop import Examples, Lesson, Phase, Stepper, compiled
 from trainables.model import Model
+from trainables.stepping import Phase, Stepper, compiled
 from trainables.training_settings import Optimiser, Precision, Schedule
 
 FORWARD_SHARE = 0.33

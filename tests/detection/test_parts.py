@@ -8,6 +8,7 @@ from torchvision.ops import box_iou
 from ensembling.boxes.pages import pages_of
 from platform.spec import load_search
 from tests.detection.pages import TASK, boxes
+from trainables.batches import Lesson
 from trainables.data.layout import Layout
 from trainables.detection.anchors import Anchors, fit_sizes
 from trainables.detection.classifier import NOTHING, ClassifierModel, owners_of
@@ -19,7 +20,7 @@ from trainables.detection.language_models import DESIGNS
 from trainables.detection.proposer import ProposerModel
 from trainables.detection.settings import Corrector, FasterRcnnSettings
 from trainables.families.base import Context
-from trainables.loop import Lesson, Phase, Stepper
+from trainables.stepping import Phase, Stepper
 
 
 def layout(side, channels=3):

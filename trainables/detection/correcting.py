@@ -19,6 +19,7 @@ from torch.nn.utils.rnn import pad_sequence
 from ensembling.boxes.pages import LABEL, Boxes, Pages, joined, pages_of, tidied
 from ensembling.metrics.point_f1 import PointF1, f1_of, page_terms
 from trainables import team
+from trainables.batches import Examples, Lesson
 from trainables.data.dataset import Fold, Rows
 from trainables.data.metadata import original_sizes
 from trainables.detection.corrector import CorrectorModel, cut_at
@@ -29,7 +30,7 @@ from trainables.detection.settings import FasterRcnnSettings
 from trainables.detection.stages import ASIDE, PAGES_A_YIELD
 from trainables.digests import seed_from
 from trainables.families.base import Past, Stage
-from trainables.loop import Examples, Lesson, Training
+from trainables.loop import Training
 from trainables.model import Batch, saved_weights
 from trainables.units import Fitted
 

@@ -9,12 +9,13 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from trainables import team
+from trainables.batches import Examples, Lesson
 from trainables.data.dataset import Rows
 from trainables.detection.classifier import PADDING
 from trainables.detection.page_model import Crops
 from trainables.detection.settings import Steps
-from trainables.loop import Examples, Lesson, Phase
 from trainables.model import Batch, Model
+from trainables.stepping import Phase
 
 Teach = Callable[[Crops, Sequence[Tensor]], tuple[Tensor, Tensor]]
 """From crops and their pages' boxes, to the boxes that the network is given and what is wanted."""

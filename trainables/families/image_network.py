@@ -16,7 +16,7 @@ class Sized(InputSettings):
         "auto",
         description="The side of the network's input. "
         "`auto` is the stored size, within what suits the family on this device. In `plain_cnn`, "
-        "`timm` and `frozen` it [follows the budget](search.md#the-budget).",
+        "`timm` and `frozen` it [follows the budget](budget.md#what-sizes-itself).",
     )
 
 

@@ -21,9 +21,9 @@ from trainables.families.rounds import NetworkStage
 from trainables.families.timm_backbone import Timm, TimmSettings
 from trainables.families.wave_cnn import WaveCnn, WaveCnnSettings, wave_network
 from trainables.feed import Feed
-from trainables.loop import Phase
 from trainables.model import Model
 from trainables.settings import Count, Settings
+from trainables.stepping import Phase
 from trainables.timing import FORWARD_SHARE
 from trainables.training_settings import LearningRate, Schedule
 

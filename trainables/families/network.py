@@ -12,24 +12,22 @@ import numpy as np
 from torch import nn
 
 from ensembling.errors import InputError
-from ensembling.metrics import METRICS
-from ensembling.table import Task
 from trainables import clean_signals
 from trainables.data.dataset import Sizes
 from trainables.families.base import Allowance, Context, Cost, Family, Predictor, Stage
 from trainables.families.inputs import Inputs, raw_signals
 from trainables.families.layers import count_layers
+from trainables.families.network_checks import check_phases, check_sampling, check_task
 from trainables.families.pairs import (
     FitPairs,
     ViewFeatures,
-    has_one_class_a_row,
     load_pairs,
     pair_columns,
 )
 from trainables.families.rounds import Earlier, Pretrain, Rank, Round, n_drawn, wants_teachers
 from trainables.model import Model, read_weights, saved_weights
 from trainables.sampling import expected_growth
-from trainables.targets import Classes, target_for
+from trainables.targets import target_for
 from trainables.timing import FORWARD_SHARE, available_precisions, seconds_a_row
 from trainables.training_settings import BLACK_HOLES, NetworkSettings, Precision
 
@@ -86,10 +84,10 @@ class NetworkFamily(Family[N]):
                 "pseudo_label.rounds needs test rows to label, and the data has none. "
                 "Set it to 0, or name them in data.test."
             )
-        _check_phases(settings)
+        check_phases(settings)
         for phase in (*settings.earlier_phases().values(), settings):
-            _check_task(phase, context.task)
-            _check_sampling(phase, context.task)
+            check_task(phase, context.task)
+            check_sampling(phase, context.task)
         if settings.pairs.epochs:
             pair_columns(context.layout)
         if settings.pretraining.epochs and settings.pretraining.signals == BLACK_HOLES:
@@ -280,51 +278,3 @@ def _worth(phase: NetworkSettings, last: NetworkSettings) -> float:
     assert phase.epochs != "auto"
     area: float = (getattr(phase, "size", 1) / getattr(last, "size", 1)) ** 2
     return phase.epochs * area * expected_growth(phase.sampling) / expected_growth(last.sampling)
-
-
-def _check_phases(settings: NetworkSettings) -> None:
-    if (settings.first_phase.size or settings.second_phase.size) and not hasattr(settings, "size"):
-        raise InputError("a phase has a `size`, but this family takes waveforms, which have none.")
-    need_inner_rows = {
-        "best_epoch.patience": settings.best_epoch.patience,
-        "rate_decay.kind: plateau": settings.rate_decay.kind == "plateau",
-        "pairs.checkpoints: 3": settings.pairs.epochs and settings.pairs.checkpoints == 3,
-    }
-    for name, is_on in need_inner_rows.items():
-        if is_on and settings.best_epoch.by == "last":
-            raise InputError(f"`{name}` needs something to watch. Name it in best_epoch.by.")
-    if settings.pairs.balanced + settings.pairs.uniform > 1:
-        raise InputError("pairs.balanced and pairs.uniform are shares, and add up to more than 1.")
-
-
-def _check_sampling(settings: NetworkSettings, task: Task) -> None:
-    own = settings.sampling
-    if (own.balance != "none" or own.resample) and not has_one_class_a_row(task):
-        raise InputError(f"`sampling` balances classes, and the task is {task.kind}.")
-    if len(own.final_weights) not in (0, len(task.classes)):
-        raise InputError(
-            f"sampling.final_weights has {len(own.final_weights)} weights, "
-            f"and there are {len(task.classes)} classes."
-        )
-    if own.offline and settings.augment.draw == "one":
-        raise InputError("sampling.offline needs `augment.draw: independent`.")
-
-
-def _check_task(settings: NetworkSettings, task: Task) -> None:
-    if settings.pretraining.epochs and task.kind != "binary":
-        raise InputError(
-            "pretraining adds signals to the negative rows, so it needs a binary task, "
-            f"and this one is {task.kind}."
-        )
-    need_classes = {
-        "rank_loss.epochs": settings.rank_loss.epochs,
-        "hard_positives": settings.hard_positives,
-        "pseudo_label.labels: hard": settings.pseudo_label.labels == "hard",
-        "best_epoch.by: auc": settings.best_epoch.by == "auc",
-        "label_smoothing": settings.label_smoothing,
-    }
-    for name, is_on in need_classes.items():
-        if is_on and not isinstance(target_for(task), Classes):
-            raise InputError(f"`{name}` needs classes or labels, and the task is {task.kind}.")
-    if (by := settings.best_epoch.by) in METRICS and task.kind not in METRICS[by].kinds:
-        raise InputError(f"`best_epoch.by: {by}` cannot judge a task that is {task.kind}.")

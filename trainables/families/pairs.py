@@ -27,9 +27,10 @@ from trainables.families.base import Context, Past, Predictor, Stage
 from trainables.families.features import all_features
 from trainables.families.layers import Maxout, Pooled
 from trainables.feed import feed_for
-from trainables.loop import DivergedError, Phase, Training
+from trainables.loop import DivergedError, Training
 from trainables.model import Batch, Model, Standardise, read_weights, saved_weights
 from trainables.sampling import Replaced
+from trainables.stepping import Phase
 from trainables.targets import target_for
 from trainables.training_settings import Pairs, RateDecay, Rules, Schedule
 from trainables.transforms.base import Front, Unchanged

@@ -17,6 +17,7 @@ import numpy as np
 import torch
 
 from trainables import team
+from trainables.batches import Examples
 from trainables.best_epoch import Keeper, inner_split, outputs_of
 from trainables.clean_signals import CleanSignals
 from trainables.data.dataset import Fold
@@ -26,9 +27,10 @@ from trainables.families.growing import carry_over
 from trainables.families.layers import StochasticDepth
 from trainables.feed import Feed, feed_for
 from trainables.injection import Injections, Injector
-from trainables.loop import DivergedError, Examples, Phase, Training, Whole, estimate_norms
+from trainables.loop import DivergedError, Training, estimate_norms
 from trainables.model import Model, read_weights, saved_weights
 from trainables.sampling import Sampled
+from trainables.stepping import Phase, Whole
 from trainables.targets import Classes
 from trainables.timing import FORWARD_SHARE
 from trainables.training_settings import NetworkSettings, Rules, Sampling, Schedule

@@ -1,0 +1,217 @@
+"""The plan for a budget, on a clock that only a stand-in for training moves."""
+
+import itertools
+import time
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from ensembling.table import Task, Truth
+from platform.contributions import Contributions
+from platform.planning import folds_to_run
+from platform.racing import is_hopeless
+from tests.samples import prepared, quick, run_here, search_here, spec
+from trainables import timing
+from trainables.families.rounds import NetworkStage
+from trainables.units import Fitted
+
+ROW_SECONDS = 0.005
+"""Of the narrowest network. So a sound fold of the sample's 40 rows takes about 13 s."""
+
+
+class World:
+    """A trial's skill comes from its settings, and its time from its size."""
+
+    def __init__(self, monkeypatch, labels):
+        self.now, self.slowness, self.labels = 0.0, 1.0, labels
+        monkeypatch.setattr(time, "monotonic", lambda: self.now)
+        monkeypatch.setattr(timing, "_time_a_step", self.time_a_step)
+        monkeypatch.setattr(NetworkStage, "fit", lambda *arguments: self.fit(*arguments))
+
+    def time_a_step(self, model, rows, *_):
+        return rows * ROW_SECONDS * model.network[0].out_channels / 16
+
+    def skill(self, settings):
+        return np.log(2 + settings.epochs) * (1 - 2 * abs(settings.augment.strength - 0.6))
+
+    def fit(self, stage, fold, past):
+        settings = stage.settings
+        epochs = settings.epochs * (settings.pseudo_label.length if stage.name else 1)
+        rows = epochs * (len(fold.train_rows) + 5) + 10
+        for step in range(10):
+            self.now += self.slowness * rows * ROW_SECONDS * settings.width / 16 / 10
+            yield step / 10
+        predictions = {}
+        for part, places in fold.to_predict.items():
+            noise = np.random.default_rng([fold.number, 0]).normal(size=(len(places), 3))
+            logits = np.eye(3)[self.labels[places]] + noise / 4
+            predictions[part] = softmax(self.skill(settings) * logits, axis=1).astype(np.float32)
+        return Fitted(predictions, b"", {}, 0.0)
+
+
+@pytest.fixture
+def world(monkeypatch):
+    return World(monkeypatch, np.arange(72) % 3)
+
+
+def open_ended(images, budget, **changes):
+    space = quick("plain_cnn", epochs="auto", width="auto", compile=False, tta=1)
+    space["augment"] = {"strength": {"range": [0, 1]}}
+    return spec(images, {"plain_cnn": space}, budget=f"{budget}s", screen="auto", **changes)
+
+
+def members_of(driver):
+    return [record for record in driver.records if record.parent is not None and record.can_blend]
+
+
+@pytest.mark.parametrize("slowness", [0.75, 1, 1.4])
+@pytest.mark.parametrize("budget", [200, 600])
+def test_a_search_ends_near_its_budget_however_wrong_the_timing(
+    world, images, tmp_path, budget, slowness
+):
+    world.slowness = slowness
+    driver = search_here(open_ended(images, budget), tmp_path)
+    assert world.now == pytest.approx(budget, rel=0.1)
+    assert members_of(driver)
+    assert all(record.state != "unfinished" for record in driver.records)
+
+
+def test_scouts_run_one_fold_and_the_best_is_trained_larger_on_all(world, images, tmp_path):
+    driver = search_here(open_ended(images, 900), tmp_path)
+    scouts = [record for record in driver.records if record.is_scout]
+    assert len(scouts) >= 5
+    assert {len(scout.folds) for scout in scouts} == {1}
+    best, first = min(scouts, key=lambda scout: scout.score), members_of(driver)[0]
+    assert (first.parent, first.state, len(first.folds)) == (best.number, "complete", 3)
+    assert first.resolved["augment"] == best.resolved["augment"]
+    assert first.resolved["width"] > best.resolved["width"]
+    seeds = [(member.parent, member.resolved["seed"]) for member in members_of(driver)]
+    assert len(set(seeds)) == len(seeds) > 1
+
+
+def test_a_tiny_budget_goes_to_one_small_network_on_fewer_folds(world, images, tmp_path):
+    driver = search_here(open_ended(images, 20), tmp_path)
+    scout, member, *_ = driver.records
+    assert (member.parent, len(member.folds), member.resolved["width"]) == (0, 1, 16)
+    assert member.resolved["epochs"] > 10 * scout.resolved["epochs"]
+
+
+def test_a_little_more_time_keeps_the_folds_and_much_more_adds_to_them(world, images, tmp_path):
+    search_here(open_ended(images, 20), tmp_path)
+    assert search_here(open_ended(images, 45), tmp_path).planner.n_folds == 1
+    records = search_here(open_ended(images, 400), tmp_path).records
+    assert (records[-1].state, len(records[-1].folds)) == ("complete", 3)
+
+
+def test_a_stopped_plan_goes_on_with_the_member_that_it_was_training(world, images, tmp_path):
+    tree = open_ended(images, 600)
+    stopped = search_here(
+        tree, tmp_path, until=lambda d: any(r.parent is not None and r.folds for r in d.records)
+    )
+    member = stopped.records[-1]
+    resumed = search_here(tree, tmp_path).records[member.number]
+    assert (resumed.state, resumed.resolved) == ("complete", member.resolved)
+    assert resumed.folds[0] == member.folds[0]
+
+
+def test_where_longer_training_harms_the_rest_goes_to_seeds(world, images, tmp_path):
+    world.skill = lambda settings: 4 if settings.width == 16 else 1
+    records = search_here(open_ended(images, 500), tmp_path).records
+    longer, *others = [record for record in records if record.parent is not None]
+    assert (longer.state, len(longer.folds)) == ("pruned", 1)
+    assert {(record.state, record.resolved["width"]) for record in others} == {("complete", 16)}
+
+
+def test_nothing_is_promoted_while_nothing_has_learnt(world, images, tmp_path):
+    world.skill = lambda settings: 4 * (settings.augment.strength > 0.5)
+    driver = search_here(open_ended(images, 100), tmp_path)
+    assert driver.records[0].score == pytest.approx(np.log(3))
+    assert max(member.score for member in members_of(driver)) < 0.5
+
+
+@pytest.mark.parametrize("wanted", [False, True])
+def test_the_last_member_learns_from_the_test_rows_only_if_asked(world, images, tmp_path, wanted):
+    driver = search_here(open_ended(images, 600, learn_from_test=wanted), tmp_path)
+    students = [r for r in driver.records if r.resolved["pseudo_label"]["rounds"]]
+    assert bool(students) == wanted
+    for student in students:
+        parent = driver.records[student.parent]
+        assert [fold.units[0] for fold in student.folds] == [f.units[0] for f in parent.folds]
+        assert ("plain_cnn", parent.resolved) in student.teachers
+
+
+def test_the_space_that_the_blend_uses_gets_the_time(world, images, tmp_path):
+    world.skill = lambda settings: 4 if settings.leak == 0.1 else 0.3
+    tree = open_ended(images, 900)
+    tree["families"]["poor"] = tree["families"]["plain_cnn"] | {"family": "plain_cnn", "leak": 0.2}
+    records = search_here(tree, tmp_path).records
+    poor = sum(record.wall_seconds for record in records if record.space == "poor")
+    assert 0 < poor < 0.2 * world.now
+
+
+def test_a_grid_that_is_done_leaves_the_rest_of_the_budget_unspent(world, images, tmp_path):
+    families = {"plain_cnn": quick("plain_cnn", leak=[0.1, 0.2, 0.3], dropout=[0, 0.1])}
+    driver = search_here(spec(images, families, budget="1h", race=False), tmp_path)
+    assert [record.state for record in driver.records] == ["complete"] * 6
+    families["plain_cnn"]["leak"].append(0.4)
+    assert prepared(spec(images, families, budget="1h"), tmp_path).has_work()
+
+
+@pytest.mark.parametrize(
+    ("screen", "rows", "sound_folds", "expected"),
+    [
+        (None, 24_000, 1, 10),
+        (3, 24_000, 1, 3),
+        ("auto", 24_000, 9, 1),
+        ("auto", 24_000, 200, 4),
+        ("auto", 24_000, np.inf, 10),
+        ("auto", 4000, 30, 5),
+        ("auto", 4000, 2.5, 2),
+        ("auto", 4000, 0.1, 1),
+    ],
+)
+def test_folds_cover_enough_rows_to_judge_by_if_there_is_time(screen, rows, sound_folds, expected):
+    assert folds_to_run(screen, 10, rows, sound_folds) == expected
+
+
+def test_a_network_is_hopeless_once_it_lags_its_rivals_by_half_its_age():
+    rivals = [[2.0, 1.5, 1.2, 1.0, 0.9, 0.8, 0.7, 0.6]] * 2
+    assert is_hopeless(0.5, 1.7, rivals)
+    assert not is_hopeless(0.5, 1.4, rivals)
+    assert not is_hopeless(0.2, 9, rivals)
+    assert not is_hopeless(0.5, 9, rivals[:1])
+
+
+def test_a_hopeless_network_is_stopped_within_its_first_fold(images, tmp_path):
+    def search(rates):
+        space = quick("plain_cnn", epochs=10, learning_rate=rates)
+        driver = prepared(spec(images, {"plain_cnn": space}), tmp_path)
+        next_job = driver.next_job
+        driver.next_job = lambda: (
+            (job := next_job())
+            and (
+                job[0],
+                job[1].model_copy(update={"report_seconds": 0}),
+            )
+        )
+        return run_here(driver).records
+
+    search([7e-3, 6e-3])
+    hopeless = search([7e-3, 6e-3, 1e-9])[-1]
+    assert (hopeless.state, hopeless.folds) == ("pruned", [])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_running_blend_has_the_weights_that_a_grid_finds(seed):
+    rng = np.random.default_rng(seed)
+    labels, weights = rng.normal(size=200), rng.uniform(size=200)
+    members = labels + rng.normal(size=(3, 200)) * rng.uniform(0.5, 2, (3, 1))
+    blend = Contributions(Task("regression", "y"), Truth(np.arange(200), labels, weights=weights))
+    for number, scores in enumerate(members):
+        blend.add(number, scores[:, None])
+    grid = [(a, b, 100 - a - b) for a, b in itertools.product(range(101), repeat=2) if a + b <= 100]
+    errors = np.square(np.array(grid) / 100 @ members - labels) @ weights / weights.sum()
+    found = [100 * blend.weights.get(number, 0) for number in range(3)]
+    assert found == pytest.approx(grid[errors.argmin()], abs=1)
+    assert blend.blend_error == pytest.approx(errors.min(), rel=1e-3)
