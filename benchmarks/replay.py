@@ -70,7 +70,7 @@ def evenly(space, trials, blend):
 
 def by_weight(space, trials, blend):
     weight = sum(blend.weights.get(record.number, 0) for record in trials)
-    return (0.1 + weight) / sum(record.seconds for record in trials)
+    return (0.1 + weight) / sum(record.seconds for record in trials) / (1 + 1 / len(trials))
 
 
 def by_late_gains(space, trials, blend):

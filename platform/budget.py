@@ -5,7 +5,7 @@ import time
 
 from trainables.families.base import Allowance
 
-_TRIAL_SHARE = 0.42
+TRIAL_SHARE = 0.42
 """Of the budget: room for two waves of trials that size themselves."""
 SAFE_SHARE = 0.95
 """Of the time left, since a trial's speed is only an estimate."""
@@ -41,9 +41,9 @@ class Budget:
         """`waves` is the most trials that any one slot will run."""
         if math.isinf(self.seconds):
             return Allowance()
-        share = _TRIAL_SHARE
+        share = TRIAL_SHARE
         if waves <= MOST_WAVES:
-            share = SAFE_SHARE if waves <= 1 else 2 * _TRIAL_SHARE / math.ceil(waves)
+            share = SAFE_SHARE if waves <= 1 else 2 * TRIAL_SHARE / math.ceil(waves)
         return Allowance(
             first_stage=share * self.seconds / folds,
             all_stages=max(1e-3, SAFE_SHARE * self.left / folds),

@@ -4,6 +4,9 @@ It goes by squared error on the first fold, which all trials run. That is smooth
 such as accuracy is too coarse to tell trials apart on so few rows.
 """
 
+from functools import cached_property
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,13 +23,9 @@ class Contributions:
     def __init__(self, task: Task, truth: Truth) -> None:
         """`truth` has the rows that the scores will be for."""
         most = min(_MOST_ROWS, max(1, _MOST_VALUES // len(task.columns)))
-        self._rows = evenly(np.arange(len(truth)), most)
-        labels, weights = truth.labels[self._rows], row_weights(truth)[self._rows]
-        is_value = task.kind in ("ordinal", "regression")
-        self._wanted = labels[:, None] if is_value else indicators(task, labels)
+        self._task, self._rows = task, evenly(np.arange(len(truth)), most)
+        self._labels, weights = truth.labels[self._rows], row_weights(truth)[self._rows]
         self._scale = np.sqrt(weights / max(weights.sum(), 1e-300))[:, None]
-        mean = np.square(self._scale[:, 0]) @ self._wanted
-        self._chance = float(np.square((self._wanted - mean) * self._scale).sum())
         self._misses: dict[int, NDArray[np.float64]] = {}
         """(values,), of the blend's members only."""
         self._row_errors: dict[int, NDArray[np.float32]] = {}
@@ -34,6 +33,11 @@ class Contributions:
         self.errors: dict[int, float] = {}
         """Of each trial alone."""
         self.blend_error = np.inf
+
+    @cached_property
+    def _wanted(self) -> NDArray[Any]:
+        is_value = self._task.kind in ("ordinal", "regression")
+        return self._labels[:, None] if is_value else indicators(self._task, self._labels)
 
     def add(self, number: int, scores: Scores) -> None:
         from scipy.optimize import nnls
@@ -55,7 +59,9 @@ class Contributions:
 
     def has_learnt(self, number: int) -> bool:
         """Whether it does better than giving every row the same scores."""
-        return self.errors[number] < _BETTER_THAN_CHANCE * self._chance
+        mean = np.square(self._scale[:, 0]) @ self._wanted
+        chance = np.square((self._wanted - mean) * self._scale).sum()
+        return bool(self.errors[number] < _BETTER_THAN_CHANCE * chance)
 
     def is_clearly_worse(self, number: int, than: int) -> bool:
         gaps = self._row_errors[number].astype(float) - self._row_errors[than]

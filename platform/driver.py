@@ -72,9 +72,8 @@ class Driver:
         self._weights = WeightCap(workspace, search.spec.keep_weights, self.metric.sign)
         self._waiting = deque(self._to_resume())
         self._proposer: Proposer | None = Proposer(search, workspace, self.planner, self.records)
-        self._catch_up()
 
-    def only(self, records: Sequence[TrialRecord]) -> None:
+    def only(self, records: Sequence[TrialRecord], to_refit: bool = False) -> None:
         """Runs just these, whatever the budget: their remaining folds, or else a refit."""
         self.budget = Budget(None, self.budget.spent, time.monotonic())
         self.planner = Planner(self.search, self.workspace, self.budget, ())
@@ -84,7 +83,7 @@ class Driver:
                 record = record.again(self.records[-1].number + 1)
                 self.records.append(record)
             self._waiting.append(record)
-            if record.state != "complete":
+            if not (to_refit and record.can_blend):
                 record.state, record.error, record.is_chosen = "unfinished", None, True
 
     def has_work(self) -> bool:
@@ -98,7 +97,8 @@ class Driver:
         if not self._may_train() or sum(taken) >= slots.open:
             return None
         if not self._waiting and self._proposer:
-            self._waiting.extend(filter(None, [self._proposer.propose(self.budget.left)]))
+            record = self._proposer.behind() or self._proposer.propose(self.budget.left)
+            self._waiting.extend(filter(None, [record]))
         if not self._waiting:
             return None
         share = self._placing.share(self._waiting[0], slots)
@@ -108,7 +108,7 @@ class Driver:
         record = self._waiting.popleft()
         if not record.folds and self.search.wants_teachers(record):
             record.teachers = teachers_of(self.search.spaces, self.records)
-        is_refit = record.state == "complete"
+        is_refit = record.can_blend
         first, last = len(record.folds), self._last_fold(record)
         folds = [ALL_ROWS] if is_refit else range(first, last if first < last else self.n_folds)
         placed = {
@@ -127,7 +127,8 @@ class Driver:
     def on_report(self, number: int, report: Report) -> bool:
         """Whether the trial should go on."""
         running, now = self.running[number], time.monotonic()
-        record, running.done = running.record, report.done
+        record = running.record
+        running.done = min(1, report.done * (len(running.job.folds) if self._scouts(record) else 1))
         if running.is_placed and not running.is_refit:
             record.wall_seconds += now - running.reported
         running.reported = now
@@ -153,7 +154,7 @@ class Driver:
 
         has_news = bool(report.error or report.fold_units)
         has_ended = record.state != "unfinished" and (has_news or not running.is_refit)
-        in_time = self.budget.allows_finishing_in(running.seconds_to_go) or not self.can_blend()
+        in_time = self.budget.allows_finishing_in(running.seconds_to_go) or not self._has_result()
         if has_ended or report.error or not in_time:
             del self.running[number]
         if has_ended and self._proposer:
@@ -161,7 +162,6 @@ class Driver:
         if has_news or has_ended or report.resolved:
             self._save(record)
         if has_ended:
-            self._catch_up()
             self._weights.trim(self.records)
         if self.budget.spent > self.workspace.manifest.seconds_spent + 5:
             self._save_time(self.budget.spent)
@@ -196,7 +196,7 @@ class Driver:
         """Whether to stop at once, without waiting for the next reports."""
         if self.interrupted or self.fault:
             return True
-        return not self.budget.allows_finishing_in(0) and self.can_blend()
+        return not self.budget.allows_finishing_in(0) and self._has_result()
 
     def close(self, ended_by_itself: bool) -> None:
         """A budget too nearly spent to start a trial counts as spent, so a rerun only blends."""
@@ -222,6 +222,14 @@ class Driver:
     def _last_fold(self, record: TrialRecord) -> int:
         return self.n_folds if record.is_chosen else 1 if record.is_scout else self.planner.n_folds
 
+    def _scouts(self, record: TrialRecord) -> bool:
+        return record.is_scout and not record.is_chosen
+
+    def _has_result(self) -> bool:
+        """A scout is too poor a result to give up a running member for."""
+        has_member = any(running.record.parent is not None for running in self.running.values())
+        return any(r.can_blend and not (r.is_scout and has_member) for r in self.records)
+
     def _judge(self, running: Running) -> None:
         record, n_run = running.record, len(running.record.folds)
         if n_run == 1 and self._proposer:
@@ -241,22 +249,13 @@ class Driver:
 
     def _may_race(self, running: Running) -> bool:
         record = running.record
-        is_spared = record.is_default or record.is_chosen or record.parent is not None
+        is_proven = record.parent is not None or record.score is not None
+        is_spared = record.is_default or record.is_chosen or is_proven
         return self.search.spec.race and not is_spared and running.done < _NEARLY_DONE
 
     def _rivals(self, record: TrialRecord, folds: int = 1) -> list[TrialRecord]:
         peers = (r for r in self.records if r.space == record.space and r.parent is None)
         return [peer for peer in peers if peer.can_blend and len(peer.folds) >= folds]
-
-    def _catch_up(self) -> None:
-        """When the plan takes more folds, the trials that the blend uses run them too."""
-        if self._proposer is None or self.search.spec.screen != "auto":
-            return
-        for record in self.records:
-            is_behind = record.state == "screened" and len(record.folds) < self._last_fold(record)
-            if is_behind and record.number in self._proposer.contributions.weights:
-                record.state = "unfinished"
-                self._waiting.append(record)
 
     def _to_resume(self) -> list[TrialRecord]:
         working = {record.space for record in self.records if record.can_blend}

@@ -12,7 +12,7 @@ import torch
 from joblib import cpu_count
 
 from platform.budget import Budget
-from platform.planning import folds_to_run
+from platform.planning import SHARED_STAGE, folds_to_run, is_planned
 from platform.preparing import check_search
 from platform.slots import Slots, share_out
 from platform.spec import Search
@@ -41,6 +41,7 @@ class Plan:
     """If all cost what their family's default costs. Racing makes room for more."""
     seconds: float
     disk_bytes: int
+    has_scouts: bool
 
     def lines(self) -> Iterator[str]:
         sizes = self.sizes
@@ -53,6 +54,8 @@ class Plan:
             adapted = " ".join(f"{name}={value}" for name, value in trial.adapted.items())
             cost = f"{clock(trial.seconds)} and {trial.disk_bytes / 1e6:,.0f} MB"
             yield f"  {trial.space}: {points}; its default takes {cost}  {adapted}".rstrip()
+        if self.has_scouts:
+            yield "Short scouts come first, on one fold. These figures are for the long members."
         yield (
             f"About {self.trials:,} trials, {clock(self.seconds)} and "
             f"{self.disk_bytes / 1e9:.2f} GB of disk. Nothing was trained or written."
@@ -65,13 +68,19 @@ def plan_for(search: Search, source: Source) -> Plan:
     check_search(search, source, context)
     machine = {"CPU": cpu_count(), "GPU": torch.cuda.device_count()}
     slots = share_out([machine], spec, search.most_trials)
-    sizes = _sizes(search, source)
-    budget = Budget(spec.budget, 0, time.monotonic())
-    allowance = budget.allowance(search.most_trials / slots.count, sizes.folds)
+    sizes, budget = _sizes(search, source), Budget(spec.budget, 0, time.monotonic())
+    has_plan = is_planned(search, problem, slots.count)
 
     threads, defaults = torch.get_num_threads(), []
     torch.set_num_threads(slots.threads)
     with tempfile.TemporaryDirectory() as timings:
+        sound = _sound_seconds(search, context, sizes, Path(timings)) if has_plan else None
+        sound_folds = budget.seconds / (sound or 1) if sound or spec.budget is None else None
+        sizes = replace(
+            sizes, folds=folds_to_run(spec.screen, sizes.folds, problem.train, sound_folds)
+        )
+        allowance = budget.allowance(search.most_trials / slots.count, sizes.folds)
+        allowance.once = SHARED_STAGE * budget.seconds if has_plan else None
         for space in search.spaces:
             asked, family = space.settings(space.default()), space.family
             settings = family.resolve(asked, context, sizes, allowance, Path(timings))
@@ -90,7 +99,15 @@ def plan_for(search: Search, source: Source) -> Plan:
     seconds = min(max(budget.seconds, usual), math.ceil(trials / slots.count) * usual)
     data = len(source) * math.prod(layout.shape) * layout.dtype.itemsize
     disk = data + round(trials * np.mean([trial.disk_bytes for trial in defaults]))
-    return Plan(sizes, slots, defaults, trials, seconds, disk)
+    return Plan(sizes, slots, defaults, trials, seconds, disk, has_scouts=sound is not None)
+
+
+def _sound_seconds(search: Search, context: Context, sizes: Sizes, timings: Path) -> float | None:
+    """Of the first space that has scouts."""
+    for space in search.spaces:
+        if space.family.can_lengthen(asked := space.settings(space.default())):
+            return space.family.sound_seconds(asked, context, sizes, timings)
+    return None
 
 
 def _sizes(search: Search, source: Source) -> Sizes:
@@ -98,5 +115,4 @@ def _sizes(search: Search, source: Source) -> Sizes:
     folds = spec.folds if train.groups is None else min(spec.folds, len(np.unique(train.groups)))
     folds = folds if train.folds is None else len(np.unique(train.folds))
     extra, holdout = len(source.extra or ()), round(len(train) * (spec.holdout or 0))
-    sizes = Sizes.of(folds, len(train) - holdout, extra, len(source) - len(train) - extra, holdout)
-    return replace(sizes, folds=folds_to_run(spec.screen, folds, len(train) - holdout, None))
+    return Sizes.of(folds, len(train) - holdout, extra, len(source) - len(train) - extra, holdout)

@@ -104,7 +104,7 @@ def init(
     else:
         measured = measure(source, layout)
         found.data |= {"original_size": True} if measured.sizes_vary else {}
-        starter = Starter(source.problem, layout, measured, cores, gpu, available)
+        starter = Starter(source.problem, layout, measured, gpu, available)
         rest = starter.plan(has_folds="fold" in found.data)
         rest.append("families: # A setting takes a value, a list to choose from, or a range.")
         rest += [f"  {line}" for line in starter.families()]

@@ -41,6 +41,8 @@ class Measured:
 
 def measure(source: Source, layout: Layout) -> Measured:
     truth = source.problem.train
+    if layout.is_audio:
+        return Measured()
     if layout.kind == "signal":
         signals = _decoded(source, evenly(np.arange(len(truth)), _SIGNALS), layout)
         return Measured(is_coloured=_is_coloured(signals))

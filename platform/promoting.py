@@ -27,28 +27,36 @@ class Promoter:
     test_share: float
     """The test rows, for each training row."""
 
-    def member_of(self, space: Space, number: int) -> TrialRecord | None:
-        """None if nothing can be trained as well as its parent was, in the time that is left."""
-        own = [r for r in self.records if r.space == space.name]
-        if student := self._student(space, own, number):
-            return student
+    def parents(self, space: Space) -> list[TrialRecord]:
+        """The trials that could be trained again, the most promising first."""
+        own = self._own(space)
         errors, n_members = self.contributions.errors, Counter(record.parent for record in own)
         lead = _DEFAULTS_LEAD_IF_STARVED if self.planner.is_starved(space) else _DEFAULTS_LEAD
-        by_promise = sorted(
-            (r for r in own if r.parent is None and r.can_blend and r.sound_seconds),
+        spoilt = {record.parent for record in own if record.state == "failed"}
+        return sorted(
+            (r for r in own if r.can_blend and r.sound_seconds and r.parent is None),
             key=lambda r: (
-                errors[r.number] * (1 + _REPEAT_COST * n_members[r.number] - lead * r.is_default)
+                r.number in spoilt,
+                errors[r.number] * (1 + _REPEAT_COST * n_members[r.number] - lead * r.is_default),
             ),
         )
-        parent = next(filter(space.holds, by_promise), None)
-        if parent is None or self.planner.member_seconds(space) < parent.folds[0].seconds:
+
+    def member_of(self, space: Space, number: int) -> TrialRecord | None:
+        """None if no trial can be trained as well as it was before, in the time that is left."""
+        own, seconds = self._own(space), self.planner.member_seconds(space)
+        if student := self._student(space, own, number):
+            return student
+        parent = next(filter(space.holds, self.parents(space)), None)
+        # Scouts alone would leave the other folds without a model.
+        is_needed = not any(self._is_whole(r) or r.state == "unfinished" for r in self.records)
+        if parent is None or (seconds < parent.folds[0].seconds and not is_needed):
             return None
         # Once longer training has done harm, members are only other seeds.
-        has_overfitted = any(r.parent is not None and r.state == "pruned" for r in own)
-        model = space.family.settings.model_validate(
-            parent.resolved if has_overfitted else parent.settings
-        )
-        return _child(parent, number, space.family.reseeded(model, 1 + n_members[parent.number]))
+        is_harmful = any(r.parent is not None and r.state in ("pruned", "failed") for r in own)
+        model = parent.resolved if is_harmful else parent.settings
+        step = 1 + sum(record.parent == parent.number for record in own)
+        settings = space.family.reseeded(space.family.settings.model_validate(model), step)
+        return _child(parent, number, settings)
 
     def _student(self, space: Space, own: list[TrialRecord], number: int) -> TrialRecord | None:
         wanted = self.search.spec.learn_from_test and self.test_share > 0
@@ -61,17 +69,19 @@ class Promoter:
             resolved = space.family.settings.model_validate(parent.resolved)
             if settings := space.family.as_student(resolved, time, self.test_share):
                 student = _child(parent, number, settings)
-                # No score chooses or weighs them, so no fold's labels do.
-                teachers = (r for r in self.records if r.is_default or r.parent is not None)
+                # No score chooses a default, so no fold's labels choose a teacher.
+                defaults = (r for r in self.records if r.is_default and not r.is_scout)
                 student.teachers = [
-                    (r.family, r.resolved or {}) for r in filter(self._is_whole, teachers)
+                    (one.family, one.resolved or {}) for one in defaults if self._is_whole(one)
                 ]
                 return student
         return None
 
+    def _own(self, space: Space) -> list[TrialRecord]:
+        return [record for record in self.records if record.space == space.name]
+
     def _is_whole(self, record: TrialRecord) -> bool:
-        is_own_work = not record.is_scout and not record.teachers
-        return record.can_blend and is_own_work and len(record.folds) >= self.planner.n_folds
+        return record.can_blend and len(record.folds) >= self.planner.n_folds
 
 
 def _child(parent: TrialRecord, number: int, settings: Any) -> TrialRecord:

@@ -87,6 +87,18 @@ class Proposer:
                 return record
         return None
 
+    def behind(self) -> TrialRecord | None:
+        """One that the blend uses, and that lacks folds because the plan has since taken more."""
+        if self._search.spec.screen != "auto":
+            return None
+        for record in self._records:
+            is_behind = record.state == "screened" and len(record.folds) < self._planner.n_folds
+            is_used = record.number in self.contributions.weights and not record.is_scout
+            if is_behind and is_used and not record.refit and self._search.holds(record):
+                record.state = "unfinished"
+                return record
+        return None
+
     def weigh(self, record: TrialRecord) -> None:
         """Once it has a first fold."""
         if self._context.task.kind != "detection":
@@ -123,8 +135,9 @@ class Proposer:
         )
 
     def _explores(self, space: Space) -> bool:
-        """A space with nothing to promote has no choice."""
-        if not any(r.can_blend or r.state == "unfinished" for r in self._trials[space.name]):
+        """A space that has nothing to promote, and nothing on its way, has no choice."""
+        trials = self._trials[space.name]
+        if not any(r.state == "unfinished" or (r.can_blend and r.sound_seconds) for r in trials):
             return True
         return self._planner.explores(space) and self._samplers[space.name].has_more()
 
@@ -137,7 +150,8 @@ class Proposer:
         if not self._explores(space):
             # A space whose every point has had its full training is done.
             has_use = self._samplers[space.name].has_more() or any(r.is_scout for r in trials)
-            if not (self._planner.is_on and has_use) or any(r.parent is not None for r in failed):
+            has_given_up = sum(r.parent is not None for r in failed) >= _FAILURES_TO_GIVE_UP
+            if has_given_up or not (self._planner.is_on and has_use):
                 return False
             return math.isinf(seconds_left) or self._promoter.member_of(space, -1) is not None
         took = [record.wall_seconds for record in trials if record.can_blend]
@@ -150,18 +164,20 @@ class Proposer:
     def _priority(self, space: Space) -> tuple[bool, bool, float]:
         """Spaces yet to start come first, and then the first member of one that the blend uses.
 
-        Otherwise it is a space's weight in the blend, for each second that it has had.
+        Otherwise it is a space's weight in the blend, for each second that it will then have had.
         """
         if not (trials := self._trials[space.name]):
             return True, False, 0
         weight = sum(self.contributions.weights.get(record.number, 0) for record in trials)
-        is_due = not self._explores(space) and all(record.parent is None for record in trials)
+        promotes, planner = not self._explores(space), self._planner
+        is_due = promotes and all(record.parent is None for record in trials)
         ended = [record.wall_seconds for record in trials if record.state != "unfinished"]
         usual = statistics.fmean(ended) if ended else 1.0
         running = (record for record in trials if record.state == "unfinished")
         seconds = sum(ended) + sum(
-            max(record.wall_seconds, usual, self._planner.seconds_of(record)) for record in running
+            max(record.wall_seconds, usual, planner.seconds_of(record)) for record in running
         )
+        seconds += planner.member_seconds(space) * planner.n_folds if promotes else usual
         if not any(record.folds for record in trials):
             weight = 1 / len(self._search.spaces)
         return False, is_due and weight > _SOME_WEIGHT, (weight + _SOME_WEIGHT) / (seconds or 1e-9)

@@ -157,14 +157,11 @@ def _refit(
     tried: list[TrialRecord] = []
     while not driver.interrupted:
         wanted = [r for r in driver.records if r.name in result.members and not r.refit]
-        if any(record.state != "complete" for record in wanted):
-            progress.say("Screened trials are not refitted. Pass --finish as well.")
-            break
         if not (wanted := [record for record in wanted if record not in tried]):
             break
         progress.say(f"Refitting {len(wanted)} of the blend's members on all rows")
         tried += wanted
-        driver.only(wanted)
+        driver.only(wanted, to_refit=True)
         _train(driver, address, progress)
         result = _blend(driver, result.out)
     return result

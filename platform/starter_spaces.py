@@ -17,8 +17,8 @@ from trainables.data.source import Source
 _CPU_BACKBONES = ("convnext_atto", "efficientnet_b0", "mobilenetv3_large_100")
 _GPU_BACKBONES = ("convnext_tiny", "efficientnet_b0", "resnet50")
 _SELF_SUPERVISED = "vit_small_patch14_dinov2"
-_ROWS_A_CORE = 50_000
-"""Past this, even small pretrained features would take a CPU minutes."""
+_MOST_ROWS_FOR_FEATURES = 60_000
+"""A head holds them all in memory, at up to 30 kB a row, several times over."""
 _MANY_ROWS = 10_000
 _STEPS_OF_DECAY = 6
 """Weight decay times an epoch's steps, so that weights fade over as many epochs on any data."""
@@ -37,7 +37,6 @@ class Starter:
     problem: Problem
     layout: Layout
     measured: Measured
-    cores: int
     gpu: bool
     available: Available
 
@@ -81,7 +80,7 @@ class Starter:
     def _pretrained(self, inputs: list[str]) -> list[str]:
         problem = self.problem
         rows = len(problem.train) + (0 if problem.test_ids is None else len(problem.test_ids))
-        if not self.gpu and rows > _ROWS_A_CORE * self.cores:
+        if rows > _MOST_ROWS_FOR_FEATURES:
             return []
         names = self.available(
             [*(_GPU_BACKBONES if self.gpu else _CPU_BACKBONES), _SELF_SUPERVISED]

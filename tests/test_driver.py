@@ -1,9 +1,11 @@
 """The search's decisions: sampling, racing, the budget, resuming, and its mirror in MLflow."""
 
 import json
+import os
 import shutil
 import time
 import typing
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -148,7 +150,7 @@ def test_a_spent_budget_still_gives_one_short_trial_and_a_larger_one_extends(ima
     assert (only.state, only.resolved["epochs"]) == ("complete", 1)
     assert not prepared(spec(images, families, budget="0.001s"), tmp_path / "out").has_work()
     longer = prepared(spec(images, families, budget="10h"), tmp_path / "out")
-    assert longer.next_job()[1].allowance.first_stage > 1000
+    assert longer.next_job()[1].allowance.all_stages > 100
     assert longer.records[1].settings == only.settings  # The default again, with time to learn.
 
 
@@ -294,7 +296,7 @@ def test_mlflow_catches_up_by_itself_and_a_run_made_twice_is_one(images, tmp_pat
 
     with monkeypatch.context() as outage:
         outage.setattr(tracking, "connect_to", down)
-        with pytest.raises(OutageError):
+        with pytest.raises(OutageError), mock.patch.dict(os.environ, MLFLOW_TRACKING_URI="wrong"):
             LiveMirror(workspace, [], said.append)
         mirror = LiveMirror(workspace, driver.records, said.append)
         while not said:

@@ -214,7 +214,7 @@ def test_a_folder_of_nothing_known_is_told_what_was_looked_for(tmp_path):
 )
 def test_every_starter_space_is_valid_for_its_data(images, layout, gpu):
     problem = open_source(DataSpec(root=images), "accuracy").problem
-    starter = Starter(problem, layout, Measured(("mirror", "none")), 2, gpu, available=list)
+    starter = Starter(problem, layout, Measured(("mirror", "none")), gpu, available=list)
     families = yaml.safe_load("\n".join(starter.families()))
     search = load_search({"metric": "accuracy", "families": families}, [], {})
     assert search.most_trials > 1

@@ -39,6 +39,7 @@ def fold(images, tmp_path_factory):
 @pytest.mark.parametrize("seed", range(3))
 def test_it_is_weighted_kernel_ridge_regression(fold, seed, monkeypatch):
     monkeypatch.setattr(heads, "_RIDGES", (0.1,))
+    monkeypatch.setattr(heads, "_JITTER", 1e-5)
     monkeypatch.setattr(heads, "_ROWS_A_CHUNK", 7)
     rng = np.random.default_rng(seed)
     features = rng.normal(3, 2, (len(fold.inputs), 6)).astype(np.float32)
@@ -49,7 +50,7 @@ def test_it_is_weighted_kernel_ridge_regression(fold, seed, monkeypatch):
     mean = np.average(values, weights=weights)
     plain = KernelRidge(0.1, kernel="rbf", gamma=0.5 / 6).fit(scaled[train], values - mean, weights)
     found = fitted(heads.FitKernelHead(False, 1000), fold, features)[:, 0]
-    np.testing.assert_allclose(found, mean + plain.predict(scaled[held]), atol=0.01)
+    np.testing.assert_allclose(found, mean + plain.predict(scaled[held]), atol=0.002)
 
 
 def test_scores_are_sure_only_where_the_features_tell(fold):

@@ -19,7 +19,7 @@ from ensembling.table import Task
 from tests import samples
 from tests.samples import bees, every_phase, prepared, quick, search_here, spec, tones, unit_times
 from trainables import best_epoch, chain, feed, loop, memory, team
-from trainables.batches import Lesson
+from trainables.batches import Lesson, Shown
 from trainables.clean_signals import CleanSignals
 from trainables.data.dataset import Dataset, Fold
 from trainables.data.layout import Layout
@@ -85,7 +85,7 @@ def test_ranger_lars_is_radam_with_a_trust_ratio_inside_lookahead(size):
 
 @pytest.mark.parametrize(("warm_up", "first", "peak_at"), [(0, 1.0, 0), (0.1, 0.1, 9)])
 def test_the_rate_warms_up_for_its_share_and_falls_to_zero(warm_up, first, peak_at):
-    examples = loop.Examples(None, np.arange(200), None, None, 200)
+    examples = Examples(None, np.arange(200), None, None, 200)
     phase = Phase(examples, None, 1, 2, Schedule(learning_rate=1, warm_up=warm_up), 0)
     rates = [phase.rate_at(step) for step in range(100)]
     assert (rates[0], np.argmax(rates), max(rates)) == (first, peak_at, 1)
@@ -133,7 +133,7 @@ def test_hard_labels_leave_out_the_unsure_band():
 def test_mixup_gives_the_weighted_losses_of_both_rows():
     torch.manual_seed(0)
     wanted, weights, outputs = torch.rand(6, 1).round(), torch.rand(6), torch.randn(6, 1)
-    mixed = loop._Shown(torch.eye(6), torch.eye(6), wanted, weights).mixed(0.4)
+    mixed = Shown(torch.eye(6), torch.eye(6), wanted, weights).mixed(0.4)
     shares, loss = mixed.inputs, YesOrNo(1).loss
     assert torch.equal(shares, mixed.metadata)
     assert (shares > 0).sum() > 6

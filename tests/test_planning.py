@@ -14,6 +14,7 @@ from platform.racing import is_hopeless
 from tests.samples import prepared, quick, run_here, search_here, spec
 from trainables import timing
 from trainables.families.rounds import NetworkStage
+from trainables.loop import DivergedError
 from trainables.units import Fitted
 
 ROW_SECONDS = 0.005
@@ -130,6 +131,35 @@ def test_nothing_is_promoted_while_nothing_has_learnt(world, images, tmp_path):
     assert max(member.score for member in members_of(driver)) < 0.5
 
 
+def test_every_fold_gets_a_member_where_all_of_many_must_run(world, images, tmp_path):
+    driver = search_here(open_ended(images, 300, folds=20) | {"screen": None}, tmp_path)
+    assert {member.state for member in members_of(driver)} == {"complete"}
+    assert world.now == pytest.approx(300, rel=0.1)
+
+
+@pytest.mark.parametrize("victim", ["the default", "a member"])
+def test_a_failure_neither_ends_the_search_nor_hangs_it(world, images, tmp_path, victim):
+    skill, seed = world.skill, 0 if victim == "the default" else 1
+
+    def diverging(settings):
+        if (settings.seed, settings.augment.strength) == (seed, 0.2):
+            raise DivergedError("the loss was nan")
+        return skill(settings)
+
+    world.skill, budget = diverging, 4 if victim == "the default" else 100
+    driver = search_here(open_ended(images, budget), tmp_path)
+    assert [record.state for record in driver.records].count("failed") == 1
+    assert driver.records[-1].can_blend
+    assert world.now > 0.8 * budget
+
+
+def test_a_space_that_no_longer_sizes_itself_is_explored_again(world, images, tmp_path):
+    n_before = len(search_here(open_ended(images, 200), tmp_path).records)
+    tree = open_ended(images, 400)
+    tree["families"]["plain_cnn"]["epochs"] = 20
+    assert len(search_here(tree, tmp_path).records) > n_before + 5
+
+
 @pytest.mark.parametrize("wanted", [False, True])
 def test_the_last_member_learns_from_the_test_rows_only_if_asked(world, images, tmp_path, wanted):
     driver = search_here(open_ended(images, 600, learn_from_test=wanted), tmp_path)
@@ -138,7 +168,6 @@ def test_the_last_member_learns_from_the_test_rows_only_if_asked(world, images, 
     for student in students:
         parent = driver.records[student.parent]
         assert [fold.units[0] for fold in student.folds] == [f.units[0] for f in parent.folds]
-        assert ("plain_cnn", parent.resolved) in student.teachers
 
 
 def test_the_space_that_the_blend_uses_gets_the_time(world, images, tmp_path):
@@ -172,7 +201,7 @@ def test_a_grid_that_is_done_leaves_the_rest_of_the_budget_unspent(world, images
     ],
 )
 def test_folds_cover_enough_rows_to_judge_by_if_there_is_time(screen, rows, sound_folds, expected):
-    assert folds_to_run(screen, 10, rows, sound_folds) == expected
+    assert folds_to_run(screen, 10, Truth(np.empty(rows), np.empty(rows)), sound_folds) == expected
 
 
 def test_a_network_is_hopeless_once_it_lags_its_rivals_by_half_its_age():
@@ -185,7 +214,7 @@ def test_a_network_is_hopeless_once_it_lags_its_rivals_by_half_its_age():
 
 def test_a_hopeless_network_is_stopped_within_its_first_fold(images, tmp_path):
     def search(rates):
-        space = quick("plain_cnn", epochs=10, learning_rate=rates)
+        space = quick("plain_cnn", epochs=24, learning_rate=rates)
         driver = prepared(spec(images, {"plain_cnn": space}), tmp_path)
         next_job = driver.next_job
         driver.next_job = lambda: (

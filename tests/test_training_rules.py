@@ -10,7 +10,7 @@ from torch import nn
 from ensembling.errors import InputError
 from tests.samples import prepared, spec
 from trainables import loop, team
-from trainables.batches import Examples
+from trainables.batches import Examples, Shown
 from trainables.best_epoch import Keeper
 from trainables.loop import Training, estimate_norms
 from trainables.model import Batch, Model
@@ -129,7 +129,7 @@ def test_cutmix_mixes_labels_by_the_area_pasted(shape):
     torch.manual_seed(0)
     values = torch.arange(16.0)
     inputs = values.view(-1, *[1] * len(shape)).expand(-1, *shape)
-    mixed = loop._Shown(inputs, torch.empty(16, 0), values[:, None], torch.ones(16)).patched(1)
+    mixed = Shown(inputs, torch.empty(16, 0), values[:, None], torch.ones(16)).patched(1)
     torch.testing.assert_close(mixed.inputs.flatten(1).mean(dim=1), mixed.wanted[:, 0])
     assert all(
         set(row.flatten().tolist()) <= {at, (at - 1) % 16} for at, row in enumerate(mixed.inputs)

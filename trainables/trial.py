@@ -18,7 +18,7 @@ from trainables.families import family_named
 from trainables.families.base import Context
 from trainables.home import Home, OtherVersionError
 from trainables.loop import DivergedError
-from trainables.messages import Allowance, Job, Recipe, Report, Trouble
+from trainables.messages import Job, Recipe, Report, Trouble
 from trainables.units import WEIGHTS, Unit
 
 _open_dataset = lru_cache(maxsize=1)(Dataset)
@@ -104,9 +104,7 @@ def _run_trial(job: Job, home: Home) -> Generator[Report, None, None]:
         if wants_cost:
             news.seconds = family.cost(settings, context, sizes, home.timings).seconds
         if wants_cost and family.can_lengthen(asked):
-            sound = family.least_sound(asked, context, sizes)
-            sound = family.resolve(sound, context, sizes, Allowance(), home.timings)
-            news.sound_seconds = family.cost(sound, context, sizes, home.timings).seconds
+            news.sound_seconds = family.sound_seconds(asked, context, sizes, home.timings)
         chain = Chain(family.name, family.stages(settings, context))
         return recipe.model_copy(update={"settings": news.resolved}), chain, news
 

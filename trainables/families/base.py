@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -101,12 +101,18 @@ class Family(ABC, Generic[S]):
         return False
 
     def can_lengthen(self, settings: S) -> bool:
-        """Whether a short trial foretells a long one. Only then are the next three called."""
+        """Whether a short trial foretells a long one. Only then are the next four called."""
         return False
 
     def least_sound(self, settings: S, context: Context, sizes: Sizes) -> S:
         """The quickest training that is more than a sketch."""
         return settings
+
+    def sound_seconds(self, settings: S, context: Context, sizes: Sizes, timings: Path) -> float:
+        """What a fold of that takes."""
+        sound, sizes = self.least_sound(settings, context, sizes), replace(sizes, folds=1)
+        resolved = self.resolve(sound, context, sizes, Allowance(), timings)
+        return self.cost(resolved, context, sizes, timings).seconds
 
     def reseeded(self, settings: S, step: int) -> S:
         return settings

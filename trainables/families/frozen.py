@@ -42,7 +42,7 @@ _SIDES = (64, 96, 128, 160, 192, 224, 256)
 _LANDMARKS = (1024, 2048, 4096, 8192)
 _HEADS_SHARE = 0.25
 """Of the time for the features, that each fold's head may take besides."""
-_USUAL_WIDTH = 3000
+_MOST_CHANNELS_TO_QUARTER = 512
 
 
 class FrozenSettings(Backbone, Sized):
@@ -115,9 +115,10 @@ class Frozen(Family[FrozenSettings]):
             side = max(one for one in _SIDES if one <= max(most, _SIDES[settings.has_patches]))
         if allowance.once is not None and (settings.head, settings.landmarks) == ("kernel", "auto"):
             count, seconds = _LANDMARKS[0], _HEADS_SHARE * allowance.once
+            width = _width(Features(settings, context, side).extractor(), context)
             for more in _LANDMARKS[1:]:
                 head = FitKernelHead(settings.partner, more)
-                if _head_seconds(head, _USUAL_WIDTH, context, sizes, timings) <= seconds:
+                if _head_seconds(head, width, context, sizes, timings) <= seconds:
                     count = more
         return settings.model_copy(update={"size": side, "landmarks": count})
 
@@ -130,7 +131,7 @@ class Frozen(Family[FrozenSettings]):
     def cost(self, settings: FrozenSettings, context: Context, sizes: Sizes, timings: Path) -> Cost:
         stage = Features(settings, context, self.size(settings, context))
         model, passes = stage.extractor(), 1 if stage.is_shared else sizes.folds
-        width = model.predict_raw(*_blank_rows(context, 1)).shape[1]
+        width = _width(model, context)
         heads = sizes.folds * _head_seconds(settings.fit_head(), width, context, sizes, timings)
         seconds = passes * _features_seconds(stage, sizes, timings) + heads
         stored = passes * (len(saved_weights(model)) + 4 * (sizes.train + sizes.predicted) * width)
@@ -178,7 +179,11 @@ class Depths(nn.Module):
         maps = self.backbone.forward_intermediates(pictures, intermediates_only=True)
         # A transformer gives a map for each block, and a CNN one for each resolution.
         maps = maps[:: -max(1, len(maps) // _DEPTHS)][:_DEPTHS]
-        parts = [functional.adaptive_avg_pool2d(one, n).flatten(1) for one in maps for n in (1, 2)]
+        parts = [
+            functional.adaptive_avg_pool2d(one, cells).flatten(1)
+            for one in maps
+            for cells in ((1, 2) if one.shape[1] <= _MOST_CHANNELS_TO_QUARTER else (1,))
+        ]
         self.widths = [part.shape[1] for part in parts]
         return torch.cat(parts, dim=1)
 
@@ -223,7 +228,12 @@ class Features(Stage):
 
 def _blank_rows(context: Context, count: int) -> tuple[NDArray[Any], NDArray[np.float32]]:
     layout = context.layout
-    return np.zeros((count, *layout.shape), layout.dtype), np.empty((count, 0), np.float32)
+    metadata = np.zeros((count, layout.metadata_width), np.float32)
+    return np.zeros((count, *layout.shape), layout.dtype), metadata
+
+
+def _width(extractor: Model, context: Context) -> int:
+    return int(extractor.predict_raw(*_blank_rows(context, 1)).shape[1])
 
 
 def _features_seconds(stage: Features, sizes: Sizes, timings: Path) -> float:
