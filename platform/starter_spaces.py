@@ -24,6 +24,7 @@ _STEPS_OF_DECAY = 6
 """Weight decay times an epoch's steps, so that weights fade over as many epochs on any data."""
 _STRENGTHS = {"none": 0.45, "mirror": 0.3, "dihedral": 0.2}
 """The fewer symmetries there are to vary the rows, the more warping is needed."""
+_TEST_SHARE_TO_LEARN_FROM = 0.2
 _VIEWS = {"mirror": 2, "dihedral": 4}
 _USUAL_SAMPLES = 1024
 _LARGEST_BOX = 80
@@ -42,7 +43,13 @@ class Starter:
 
     def plan(self, has_folds: bool) -> list[str]:
         folds = [f"folds: {10 if len(self.problem.train) >= _MANY_ROWS else 5}"] * (not has_folds)
-        return [*folds, "screen: auto # Run only as many of the folds as suit the budget."]
+        n_test = 0 if self.problem.test_ids is None else len(self.problem.test_ids)
+        student = "learn_from_test: true # End with pseudo-labels. Not all contests allow them."
+        return [
+            *folds,
+            "screen: auto # Run only as many of the folds as suit the budget.",
+            *[student] * (n_test >= _TEST_SHARE_TO_LEARN_FROM * len(self.problem.train)),
+        ]
 
     def families(self) -> list[str]:
         """The lines under `families:`."""

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests.samples import LABELLING, oof_of, prepared, quick, run_here, search_here, spec
-from trainables import chain, loop, memory
+from trainables import chain, loop, memory, stepping
 from trainables.families import network
 from trainables.home import Home
 from trainables.model import Model
@@ -17,13 +17,13 @@ from trainables.trial import Runner
 @pytest.fixture
 def steps(monkeypatch):
     """Has an entry for each training step, with its rows."""
-    taken, step = [], loop.Stepper.__call__
+    taken, step = [], stepping.Stepper.__call__
 
     def counted(self, lesson, *rest):
         taken.append(len(lesson.wanted))
         return step(self, lesson, *rest)
 
-    monkeypatch.setattr(loop.Stepper, "__call__", counted)
+    monkeypatch.setattr(stepping.Stepper, "__call__", counted)
     return taken
 
 

@@ -163,6 +163,10 @@ def test_screened_trials_blend_on_their_rows_and_chosen_ones_finish_and_refit(
     assert (screened.trials["screened"], screened.trials["complete"]) == (3, 0)
     assert len(pd.read_csv(out / "oof.csv")) == 40
     assert "2 of 3 folds" in screened.notes[0]
+    copy = shutil.copytree(out, tmp_path / "copy")
+    early = unshaken.search(tree, out=copy, refit=True, quiet=True)
+    assert len(list((copy / "model" / "weights").iterdir())) == len(early.members)
+    assert (early.score, early.trials) == (screened.score, screened.trials)
     assert_predicts_the_submission(out, images / "test.csv")
 
     best = unshaken.status(out).best[0].name

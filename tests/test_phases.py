@@ -19,7 +19,7 @@ from ensembling.table import Task
 from tests import samples
 from tests.samples import bees, every_phase, prepared, quick, search_here, spec, tones, unit_times
 from trainables import best_epoch, chain, feed, loop, memory, team
-from trainables.batches import Lesson, Shown
+from trainables.batches import Examples, Lesson, Shown
 from trainables.clean_signals import CleanSignals
 from trainables.data.dataset import Dataset, Fold
 from trainables.data.layout import Layout

@@ -39,6 +39,8 @@ _ROWS_TO_COMPILE = 100_000
 """A fold that trains on fewer, over all its epochs, is not even timed for it."""
 _SOUND_EPOCHS, _SOUND_ROWS = 10, 60_000
 """With fewer epochs, or fewer rows over all of them, a smaller network does better in the time."""
+_SOUND_SHARE = 0.6
+"""Of a family's most epochs. The rest fills the time between one step of a ladder and the next."""
 _SHORTEST_ROUND = 0.3
 _STEP_GROWTH = 1.3
 """The least that a step up a ladder adds to the cost. It saves timing one that cannot fit."""
@@ -161,7 +163,8 @@ class NetworkFamily(Family[N]):
         return resolved.model_copy(update={"pseudo_label": taught})
 
     def _sound_epochs(self, sizes: Sizes) -> int:
-        return min(self.most_epochs, max(_SOUND_EPOCHS, _SOUND_ROWS // sizes.train))
+        most = round(_SOUND_SHARE * self.most_epochs)
+        return min(most, max(_SOUND_EPOCHS, _SOUND_ROWS // sizes.train))
 
     def _fitted(
         self, settings: N, context: Context, sizes: Sizes, allowance: Allowance, timings: Path

@@ -31,7 +31,7 @@ class PlainCnnSettings(Activated, ImageSettings):
 class PlainCnn(ImageFamily[PlainCnnSettings]):
     name = "plain_cnn"
     settings = PlainCnnSettings
-    most_epochs = 60
+    most_epochs = 100
     auto_sizes: ClassVar = {"cpu": (16, 32), "cuda": (16, 96)}
     steps = tuple({"width": width, "size": size} for width, size in _STEPS)
 
