@@ -213,9 +213,9 @@ def test_a_network_is_hopeless_once_it_lags_its_rivals_by_half_its_age():
 
 
 def test_a_hopeless_network_is_stopped_within_its_first_fold(images, tmp_path):
-    def search(rates):
+    def search(rates, race):
         space = quick("plain_cnn", epochs=24, learning_rate=rates)
-        driver = prepared(spec(images, {"plain_cnn": space}), tmp_path)
+        driver = prepared(spec(images, {"plain_cnn": space}, race=race), tmp_path)
         next_job = driver.next_job
         driver.next_job = lambda: (
             (job := next_job())
@@ -226,8 +226,8 @@ def test_a_hopeless_network_is_stopped_within_its_first_fold(images, tmp_path):
         )
         return run_here(driver).records
 
-    search([7e-3, 6e-3])
-    hopeless = search([7e-3, 6e-3, 1e-9])[-1]
+    search([7e-3, 6e-3], race=False)
+    hopeless = search([7e-3, 6e-3, 1e-9], race=True)[-1]
     assert (hopeless.state, hopeless.folds) == ("pruned", [])
 
 
