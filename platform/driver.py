@@ -113,6 +113,7 @@ class Driver:
         folds = [ALL_ROWS] if is_refit else range(first, last if first < last else self.n_folds)
         placed = {
             "allowance": self.planner.allowance(record),
+            "deadline": self.planner.deadline(record),
             "wants_cost": self.planner.is_on and record.resolved is None,
             "threads": max(1, int(share * slots.threads)),
             "gpu_share": share,
@@ -154,7 +155,8 @@ class Driver:
 
         has_news = bool(report.error or report.fold_units)
         has_ended = record.state != "unfinished" and (has_news or not running.is_refit)
-        in_time = self.budget.allows_finishing_in(running.seconds_to_go) or not self._has_result()
+        to_go = running.seconds_to_go if running.job.deadline is None else 0  # It is hurrying.
+        in_time = self.budget.allows_finishing_in(to_go) or not self._has_result()
         if has_ended or report.error or not in_time:
             del self.running[number]
         if has_ended and self._proposer:

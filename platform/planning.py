@@ -140,6 +140,14 @@ class Planner:
         once = max(1e-3, min(SHARED_STAGE * budget.seconds, 0.6 * budget.left))
         return Allowance(all_stages=seconds, once=once, span=budget.span)
 
+    def deadline(self, record: TrialRecord) -> float | None:
+        """For a trial whose length the user has left to the budget."""
+        if math.isinf(self._budget.seconds) or (space := self._search.space_of(record)) is None:
+            return None
+        return (
+            self._budget.span[1] if space.family.can_lengthen(space.settings_of(record)) else None
+        )
+
     def on_resolved(self, record: TrialRecord, report: Report, allowance: Allowance) -> None:
         """Makes it a scout, or prunes it unstarted, if that is what its cost calls for."""
         if report.seconds is None or record.folds or record.is_chosen:

@@ -12,6 +12,7 @@ from platform.space import Space
 from platform.spec import Search
 from platform.trees import flatten
 
+_LEAST_OF_SOUND = 0.3
 _REPEAT_COST = 0.05
 """Added to a trial's error for each member that it has, so that a close second gets a turn."""
 _DEFAULTS_LEAD, _DEFAULTS_LEAD_IF_STARVED = 0.03, 0.2
@@ -42,14 +43,17 @@ class Promoter:
         )
 
     def member_of(self, space: Space, number: int) -> TrialRecord | None:
-        """None if no trial can be trained as well as it was before, in the time that is left."""
+        """None if the time that is left is too short to be of use."""
         own, seconds = self._own(space), self.planner.member_seconds(space)
         if student := self._student(space, own, number):
             return student
         parent = next(filter(space.holds, self.parents(space)), None)
         # Scouts alone would leave the other folds without a model.
         is_needed = not any(self._is_whole(r) or r.state == "unfinished" for r in self.records)
-        if parent is None or (seconds < parent.folds[0].seconds and not is_needed):
+        if parent is None:
+            return None
+        least = min(parent.folds[0].seconds, _LEAST_OF_SOUND * (parent.sound_seconds or 0))
+        if seconds < least and not is_needed:
             return None
         # Once longer training has done harm, members are only other seeds.
         is_harmful = any(r.parent is not None and r.state in ("pruned", "failed") for r in own)

@@ -15,6 +15,7 @@ from tests.samples import prepared, quick, run_here, search_here, spec
 from trainables import timing
 from trainables.families.rounds import NetworkStage
 from trainables.loop import DivergedError
+from trainables.stepping import Stepper
 from trainables.units import Fitted
 
 ROW_SECONDS = 0.005
@@ -78,7 +79,7 @@ def test_a_search_ends_near_its_budget_however_wrong_the_timing(
     assert all(record.state != "unfinished" for record in driver.records)
 
 
-def test_scouts_run_one_fold_and_the_best_is_trained_larger_on_all(world, images, tmp_path):
+def test_scouts_run_one_fold_and_the_best_is_trained_longer_on_all(world, images, tmp_path):
     driver = search_here(open_ended(images, 900), tmp_path)
     scouts = [record for record in driver.records if record.is_scout]
     assert len(scouts) >= 5
@@ -86,7 +87,8 @@ def test_scouts_run_one_fold_and_the_best_is_trained_larger_on_all(world, images
     best, first = min(scouts, key=lambda scout: scout.score), members_of(driver)[0]
     assert (first.parent, first.state, len(first.folds)) == (best.number, "complete", 3)
     assert first.resolved["augment"] == best.resolved["augment"]
-    assert first.resolved["width"] > best.resolved["width"]
+    assert first.folds[0].seconds > 1.5 * best.folds[0].seconds
+    assert max(member.resolved["width"] for member in members_of(driver)) > 16
     seeds = [(member.parent, member.resolved["seed"]) for member in members_of(driver)]
     assert len(set(seeds)) == len(seeds) > 1
 
@@ -229,6 +231,29 @@ def test_a_hopeless_network_is_stopped_within_its_first_fold(images, tmp_path):
     search([7e-3, 6e-3], race=False)
     hopeless = search([7e-3, 6e-3, 1e-9], race=True)[-1]
     assert (hopeless.state, hopeless.folds) == ("pruned", [])
+
+
+@pytest.mark.parametrize(("epochs", "slowness"), [("auto", 1), ("auto", 2.5), (30, 2.5)])
+def test_a_network_skips_epochs_to_end_in_time_unless_they_were_asked_for(
+    images, tmp_path, monkeypatch, epochs, slowness
+):
+    clock, rates, step = [0.0], [], Stepper.__call__
+
+    def timed(stepper, lesson, rate):
+        clock[0] += slowness
+        rates.append(rate)
+        return step(stepper, lesson, rate)
+
+    for name in ("monotonic", "time"):
+        monkeypatch.setattr(time, name, lambda: clock[0])
+    monkeypatch.setattr(timing, "_time_a_step", lambda *_: 1.0)
+    monkeypatch.setattr(Stepper, "__call__", timed)
+    families = {"plain_cnn": quick("plain_cnn", epochs=epochs, width=2)}
+    (record,) = search_here(spec(images, families, budget="400s"), tmp_path).records
+    assert record.state == "complete"
+    assert (len(rates) == 3 * 4 * record.resolved["epochs"]) == (slowness == 1 or epochs == 30)
+    assert 300 < clock[0] < 420 or epochs == 30
+    assert rates[-1] < max(rates) / 100
 
 
 @pytest.mark.parametrize("seed", range(5))

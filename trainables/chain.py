@@ -1,9 +1,11 @@
 """Finding or training each stage of a fold, once, whoever else wants the same one."""
 
+import math
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
@@ -33,10 +35,18 @@ class Trainer:
     """The validation curve of the stage in progress."""
 
     def run(
-        self, chain: Chain, teachers: Sequence[Chain], fold: Fold, units: list[Unit]
+        self,
+        chain: Chain,
+        teachers: Sequence[Chain],
+        fold: Fold,
+        units: list[Unit],
+        deadline: float = math.inf,
     ) -> Generator[float, None, None]:
-        """Adds each stage's unit to `units`, and yields how far the next one is."""
-        for stage in chain.stages:
+        """Adds each stage's unit to `units`, and yields how far the next one is.
+
+        `deadline` is the fold's, by `time.monotonic()`.
+        """
+        for at, stage in enumerate(chain.stages):
             taught_by: dict[str, Unit] = {}
             for teacher in teachers if stage.wants_teachers else ():
                 theirs: list[Unit] = []
@@ -56,18 +66,23 @@ class Trainer:
                 team.size(),
                 code_version(),
             )
-            unit = yield from self._find_or_train(key, stage, fold, units, [*taught_by.values()])
+            share = stage.cost / sum(later.cost for later in chain.stages[at:])
+            seconds = share * (deadline - time.monotonic())
+            given = partial(
+                Past, units, [*taught_by.values()], watched=self.watched, seconds=seconds
+            )
+            unit = yield from self._find_or_train(key, stage, fold, given)
             units.append(unit)
 
     def _find_or_train(
-        self, key: str, stage: Stage, fold: Fold, earlier: list[Unit], teachers: list[Unit]
+        self, key: str, stage: Stage, fold: Fold, past: Callable[[Checkpoint], Past]
     ) -> Generator[float, None, Unit]:
         home, unit = self.home, Unit(self.home.units, key)
         while not team.agree(team.leads() and home.claim(unit)):
             yield 0.0  # Another trial is training this very unit.
         try:
             if not team.agree(team.leads() and home.bring(unit.folder)):
-                yield from self._train(unit, stage, fold, earlier, teachers)
+                yield from self._train(unit, stage, fold, past)
         finally:
             if team.leads():
                 home.release(unit)
@@ -75,12 +90,10 @@ class Trainer:
         if team.agree(unit.weights.exists()):
             return unit
         # Training again need not give the stored predictions, so the result is a new unit.
-        return (
-            yield from self._find_or_train(digest(key, "again"), stage, fold, earlier, teachers)
-        )
+        return (yield from self._find_or_train(digest(key, "again"), stage, fold, past))
 
     def _train(
-        self, unit: Unit, stage: Stage, fold: Fold, earlier: list[Unit], teachers: list[Unit]
+        self, unit: Unit, stage: Stage, fold: Fold, past: Callable[[Checkpoint], Past]
     ) -> Generator[float, None, None]:
         home, checkpoint = self.home, Checkpoint(unit.checkpoint)
         home.bring(checkpoint.file)
@@ -91,7 +104,7 @@ class Trainer:
                 home.send(checkpoint.file)
 
         self.watched.clear()
-        with closing(stage.fit(fold, Past(earlier, teachers, checkpoint, self.watched))) as fitting:
+        with closing(stage.fit(fold, past(checkpoint))) as fitting:
             try:
                 for n_yields in count():
                     done = next(fitting)

@@ -86,6 +86,12 @@ class Training:
             first += phase.steps
         self._stepper = self._saved_stepper = None
 
+    def skip_to(self, share: float) -> None:
+        """Between two epochs of the last phase, leaves out those up to that share of all steps."""
+        n_steps = (last := self.phases[-1]).examples.steps(last.batch_size)
+        n_late = math.floor((min(1, share) * self.total - self.done) / n_steps + 0.5)
+        self.done += n_steps * max(0, min(n_late, (self.total - self.done) // n_steps - 1))
+
     def resuming(self, checkpoint: Checkpoint) -> Generator[float, None, list[float]]:
         """For a stage with no state but this. It yields how far it is, and returns the losses."""
         losses: list[float] = []

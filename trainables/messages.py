@@ -45,6 +45,8 @@ class Job(Recipe):
     folds: list[int]
     allowance: Allowance = Allowance()
     wants_cost: bool = False
+    deadline: float | None = None
+    """By the wall clock. A network that falls behind it skips epochs, rather than be lost."""
     data: Path
     data_key: str
     units: Path

@@ -1,6 +1,7 @@
 """Running a trial fold by fold and stage by stage, on one device or as one of a team."""
 
 import errno
+import math
 import time
 import traceback
 from collections.abc import Callable, Generator
@@ -122,7 +123,11 @@ def _run_trial(job: Job, home: Home) -> Generator[Report, None, None]:
     for number in job.folds:
         is_first, units = number == job.folds[0], list[Unit]()
         costs = [stage.cost * (is_first or not stage.is_shared) for stage in chain.stages]
-        with closing(trainer.run(chain, teachers, dataset.fold(number), units)) as training:
+        left = (job.deadline or math.inf) - time.time()
+        deadline = time.monotonic() + left / (len(job.folds) - job.folds.index(number))
+        with closing(
+            trainer.run(chain, teachers, dataset.fold(number), units, deadline)
+        ) as training:
             n_epochs, watched = 0, None
             for done in training:
                 in_fold = sum(costs[: len(units)]) + done * costs[len(units)]

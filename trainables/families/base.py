@@ -1,5 +1,6 @@
 """What the driver and the workers need from a model family."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field, replace
@@ -41,6 +42,8 @@ class Past:
     checkpoint: Checkpoint
     watched: list[float] = field(default_factory=list)
     """A stage may keep its validation curve here, for the driver to stop a hopeless trial."""
+    seconds: float = math.inf
+    """What the stage should end within, if it can shorten itself."""
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,7 @@ class NetworkStage(Stage):
         settings = self.settings
         assert settings.precision != "auto"
         assert settings.compile != "auto"
-        seed = seed_from(settings.seed, fold.number, self.name)
+        seed, began = seed_from(settings.seed, fold.number, self.name), time.monotonic()
         torch.manual_seed(seed)
         model = self.new_model()
         feed = feed_for(model.front, fold)
@@ -129,7 +129,8 @@ class NetworkStage(Stage):
         elif self.competes_with_start():
             keeper.consider(model, feed, is_epoch=False)
         if normed is None:
-            for done_share in _train(training, keeper, feed, fold, curves):
+            deadline = began + share * past.seconds
+            for done_share in _train(training, keeper, feed, fold, curves, deadline):
                 past.watched[:] = curves["valid_loss"]
                 yield share * done_share
             model.load_state_dict(training.result.state_dict())
@@ -291,9 +292,14 @@ class Rank(NetworkStage):
 
 
 def _train(
-    training: Training, keeper: Keeper, feed: Feed, fold: Fold, curves: dict[str, list[float]]
+    training: Training,
+    keeper: Keeper,
+    feed: Feed,
+    fold: Fold,
+    curves: dict[str, list[float]],
+    deadline: float,
 ) -> Generator[float, None, None]:
-    beats = iter(training)
+    beats, began, done_before = iter(training), time.monotonic(), training.done / training.total
     while not keeper.has_given_up:
         training.rate_share = keeper.rate_share
         if (beat := next(beats, None)) is None:
@@ -303,6 +309,9 @@ def _train(
             if len(fold.watched_rows):
                 curves["valid_loss"].append(_watched_loss(training.result, feed, fold))
             keeper.consider(training.result, feed)
+            if math.isfinite(deadline):
+                used = team.agree((time.monotonic() - began) / max(1e-9, deadline - began))
+                training.skip_to(done_before + (1 - done_before) * used)
         yield beat.done
 
 
