@@ -111,8 +111,9 @@ class Driver:
         is_refit = record.can_blend
         first, last = len(record.folds), self._last_fold(record)
         folds = [ALL_ROWS] if is_refit else range(first, last if first < last else self.n_folds)
+        weight = self._proposer.weight_of(record.space) if self._proposer else 1
         placed = {
-            "allowance": self.planner.allowance(record),
+            "allowance": self.planner.allowance(record, weight),
             "deadline": self.planner.deadline(record),
             "wants_cost": self.planner.is_on and record.resolved is None,
             "threads": max(1, int(share * slots.threads)),

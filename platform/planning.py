@@ -122,7 +122,8 @@ class Planner:
         """For each fold."""
         return SAFE_SHARE * self._budget.left / self.member_waves(space) / self.n_folds
 
-    def allowance(self, record: TrialRecord) -> Allowance:
+    def allowance(self, record: TrialRecord, weight: float) -> Allowance:
+        """`weight` is that of its space in the blend."""
         budget = self._budget
         if not self.is_on:
             return budget.allowance(self._search.most_trials / self.slots, self.n_folds)
@@ -137,7 +138,8 @@ class Planner:
                 seconds *= min(1 + n_vain / 2, _MOST_LENGTHENING)
             seconds = min(seconds, budget.left / self.n_folds / 2)  # A member must be longer.
         seconds = max(1e-3, seconds * self._foreseen[record.space] / self._took[record.space])
-        once = max(1e-3, min(SHARED_STAGE * budget.seconds, 0.6 * budget.left))
+        share = SHARED_STAGE * (1 if record.is_default else min(1, max(0.3, 2 * weight)))
+        once = max(1e-3, min(share * budget.seconds, 0.6 * budget.left))
         return Allowance(all_stages=seconds, once=once, span=budget.span)
 
     def deadline(self, record: TrialRecord) -> float | None:

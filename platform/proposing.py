@@ -106,6 +106,12 @@ class Proposer:
             self.contributions.add(record.number, first.predictions("oof"))
             self._planner.has_learnt |= self.contributions.has_learnt(record.number)
 
+    def weight_of(self, space: str) -> float:
+        """In the running blend. Until a trial of it has a fold, it is taken to be an even share."""
+        if not any(record.folds for record in self._trials[space]):
+            return 1 / len(self._search.spaces)
+        return sum(self.contributions.weights.get(r.number, 0) for r in self._trials[space])
+
     def was_harmed(self, record: TrialRecord) -> bool:
         """Whether it trained for longer than its parent, and did clearly worse for it."""
         if record.parent is None or record.sound_seconds is None:
@@ -114,7 +120,8 @@ class Proposer:
         own, theirs = (self._sign * (one.folds[0].score or 0) for one in (record, parent))
         is_worse = self.contributions.is_clearly_worse(record.number, than=parent.number)
         is_telling = self._search.spec.race and self.contributions.has_learnt(parent.number)
-        return is_telling and is_worse and own < theirs
+        is_longer = record.seconds > parent.folds[0].seconds
+        return is_telling and is_longer and is_worse and own < theirs
 
     def tell(self, record: TrialRecord) -> None:
         if record.parent is None and record.space in self._samplers:
@@ -168,7 +175,7 @@ class Proposer:
         """
         if not (trials := self._trials[space.name]):
             return True, False, 0
-        weight = sum(self.contributions.weights.get(record.number, 0) for record in trials)
+        weight = self.weight_of(space.name)
         promotes, planner = not self._explores(space), self._planner
         is_due = promotes and all(record.parent is None for record in trials)
         ended = [record.wall_seconds for record in trials if record.state != "unfinished"]
@@ -178,6 +185,4 @@ class Proposer:
             max(record.wall_seconds, usual, planner.seconds_of(record)) for record in running
         )
         seconds += planner.member_seconds(space) * planner.n_folds if promotes else usual
-        if not any(record.folds for record in trials):
-            weight = 1 / len(self._search.spaces)
         return False, is_due and weight > _SOME_WEIGHT, (weight + _SOME_WEIGHT) / (seconds or 1e-9)
