@@ -1,97 +1,17 @@
-"""The search's decisions: sampling, racing, the budget, resuming, and its mirror in MLflow."""
+"""The search's decisions: racing, the budget, failures and resuming."""
 
-import json
-import os
-import shutil
 import time
-import typing
-from unittest import mock
 
 import numpy as np
-import pandas as pd
 import pytest
-from optuna.trial import TrialState
 
-import unshaken
 from ensembling.errors import InputError
-from platform import tracking
 from platform.budget import Budget
-from platform.mlflow_store import OutageError
 from platform.racing import falls_behind
-from platform.records import FoldRecord, TrialRecord
-from platform.sampling import Sampler
 from platform.slots import share_out
-from platform.space_parsing import parse_space
-from platform.spec import SamplerName, Spec
-from platform.tracking import LiveMirror, connect_to, open_store, trial_runs
+from platform.spec import Spec
 from tests.samples import oof_of, prepared, quick, search_here, spec, unit_times
 from trainables.messages import Report
-
-CONDITIONAL = {
-    "width": [8, 16, 32],
-    "activation": ["leaky_relu", "silu"],
-    "leak": {"range": [0.01, 0.33], "log": True},
-    "augment": {"strength": {"range": [0, 1]}},
-}
-
-
-def sample(space, name, count, records=(), score=lambda point: point.get("augment.strength", 0)):
-    records = list(records)
-    sampler = Sampler(space, name, True, len(records), records)
-    while count and (asked := sampler.ask(len(records))):
-        point, is_default = asked
-        value, is_pruned = score(point), len(records) % 4 == 3
-        record = TrialRecord(
-            number=len(records),
-            space=space.name,
-            family=space.family.name,
-            choices=point,
-            settings=space.settings(point).model_dump(mode="json"),
-            is_default=is_default,
-            state="pruned" if is_pruned else "complete",
-            folds=[FoldRecord(score=value, units=[], seconds=1)],
-            score=None if is_pruned else value,
-        )
-        sampler.tell(record)
-        records.append(record)
-        count -= 1
-    return sampler, records
-
-
-@pytest.mark.parametrize("name", typing.get_args(SamplerName))
-def test_each_sampler_starts_at_the_default_keeps_conditions_and_resumes_with_new_points(name):
-    space = parse_space("plain_cnn", CONDITIONAL)
-    _, first = sample(space, name, 8)
-    sampler, records = sample(space, name, 4, first)
-    assert [record.is_default for record in records] == [True] + [False] * 11
-    assert len({json.dumps(record.settings) for record in records}) == 12
-    for record in records:
-        assert ("leak" in record.choices) == (record.choices["activation"] == "leaky_relu")
-    told = [trial.state for trial in sampler.study.trials if trial.state != TrialState.FAIL]
-    assert (told.count(TrialState.PRUNED), told.count(TrialState.COMPLETE)) == (3, 9)
-
-
-def test_tpe_finds_the_good_end_of_a_range():
-    _, records = sample(parse_space("plain_cnn", CONDITIONAL), "tpe", 40)
-    assert np.median([record.choices["augment.strength"] for record in records[20:]]) > 0.7
-
-
-@pytest.mark.parametrize("name", typing.get_args(SamplerName))
-def test_a_finite_space_is_tried_once_through(name):
-    space = parse_space(
-        "plain_cnn", {"activation": ["leaky_relu", "silu"], "leak": [0.1, 0.2], "tta": [1, 2]}
-    )
-    sampler, records = sample(space, name, 100)
-    assert len({json.dumps(record.settings) for record in records}) == len(records) == 6
-    assert not sampler.has_more()
-
-
-def test_trials_outside_a_narrowed_space_stay_out_of_its_study():
-    _, records = sample(parse_space("plain_cnn", CONDITIONAL), "random", 12)
-    sampler, _ = sample(
-        parse_space("plain_cnn", CONDITIONAL | {"width": [16, 32]}), "tpe", 0, records
-    )
-    assert 0 < len(sampler.study.trials) == sum(record.choices["width"] != 8 for record in records)
 
 
 def test_racing_compares_the_same_folds():
@@ -222,103 +142,8 @@ def test_a_trial_that_no_cluster_could_place_is_refused_with_the_arithmetic():
         share_out([{"CPU": 2}], Spec(metric="auc", families={}, workers=4), 10)
 
 
-def test_each_trial_is_one_run_even_after_an_outage_a_crash_and_a_move(
-    images, tmp_path, monkeypatch
-):
-    space = quick("plain_cnn", activation=["leaky_relu", "silu"])
-    tree, out = spec(images, {"plain_cnn": space}, race=False), tmp_path / "a 100% café"
-    stopped = search_here(tree, out, until=lambda d: bool(d.records and d.records[0].folds))
-    said, store = [], connect_to(stopped.workspace)
-    mirror = LiveMirror(stopped.workspace, [], said.append)
-    with monkeypatch.context() as outage:
-        outage.setattr(type(store.client), "log_batch", lambda *_: 1 / 0)
-        mirror.follow(stopped.records[0])
-        while not said:
-            time.sleep(0.01)
-    mirror.close()
-    assert trial_runs(stopped.workspace, store)[0].info.status == "RUNNING"
-
-    driver = search_here(tree, out)
-    unshaken.blend(out)
-    moved = shutil.move(out, tmp_path / "moved")
-    workspace = prepared(tree, moved).workspace
-    store = open_store(workspace)
-    runs = trial_runs(workspace, store)
-    assert len(store.client.search_runs([store.experiment_id])) == 3  # Two trials and the blend.
-    assert [run.info.status for run in runs.values()] == ["FINISHED"] * 2
-    leaky, silu = runs[0].data, runs[1].data
-    assert ("leak" in leaky.params, "leak" in silu.params) == (True, False)
-    assert (leaky.metrics["score"], leaky.params["augment.strength"]) == (
-        driver.records[0].score,
-        str(driver.records[0].settings["augment"]["strength"]),
-    )
-    for name, points in (("fold_score", 3), ("fold_2/train_loss", 2), ("fold_0/valid_loss", 2)):
-        assert len(store.client.get_metric_history(runs[0].info.run_id, name)) == points
-    file = store.client.download_artifacts(runs[0].info.run_id, "oof.parquet", str(tmp_path))
-    driver.workspace = workspace
-    assert np.array_equal(pd.read_parquet(file)[["ant", "bee", "cat"]], oof_of(driver))
-
-
-@pytest.mark.parametrize("name", ["tpe", "gp"])
-def test_a_sampler_learns_to_avoid_what_diverges(name):
-    """The score rises right up to the edge, which draws a sampler that ignores failures over it."""
-    space = parse_space("plain_cnn", {"leak": {"range": [0, 0.9]}, "dropout": {"range": [0, 0.9]}})
-
-    def n_failed(trouble):
-        sampler, failures = Sampler(space, name, True, 0, []), []
-        for number in range(24 if name == "gp" else 80):
-            point, _ = sampler.ask(number)
-            failures.append(point["leak"] > 0.4)
-            outcome = {"state": "complete", "score": point["leak"]}
-            outcome = {"state": "failed", "trouble": trouble} if failures[-1] else outcome
-            names = {"space": space.name, "family": space.name, "choices": point, "settings": point}
-            sampler.tell(TrialRecord(number=number, **names, **outcome))
-        return np.mean(failures[len(failures) // 2 :])
-
-    assert n_failed("diverged") < min(0.5, n_failed(None) - 0.2)
-
-
 def test_a_trial_stored_before_a_setting_existed_is_not_tried_again(images, tmp_path):
     driver = search_here(spec(images), tmp_path)
     del driver.records[0].settings["compile"]
     driver.workspace.save_trial(driver.records[0])
     assert not prepared(spec(images), tmp_path).has_work()
-
-
-def test_mlflow_catches_up_by_itself_and_a_run_made_twice_is_one(images, tmp_path, monkeypatch):
-    monkeypatch.setattr(tracking, "_SECONDS_BETWEEN_TRIES", 0.01)
-    driver = search_here(spec(images), tmp_path)
-    workspace, store, said = driver.workspace, connect_to(driver.workspace), []
-    client, create = type(store.client), type(store.client).create_run
-
-    def down(*_):
-        raise OutageError("down")
-
-    with monkeypatch.context() as outage:
-        outage.setattr(tracking, "connect_to", down)
-        with pytest.raises(OutageError), mock.patch.dict(os.environ, MLFLOW_TRACKING_URI="wrong"):
-            LiveMirror(workspace, [], said.append)
-        mirror = LiveMirror(workspace, driver.records, said.append)
-        while not said:
-            time.sleep(0.01)
-        monkeypatch.setattr(client, "create_run", lambda *a: [create(*a), create(*a)][1])
-    while not store.client.search_runs([store.experiment_id], "attributes.status = 'FINISHED'"):
-        time.sleep(0.05)
-    mirror.close()
-    runs = open_store(workspace).client.search_runs([store.experiment_id])
-    assert ([run.info.status for run in runs], len(said)) == (["FINISHED"], 1)
-
-
-@pytest.mark.parametrize("changes", [{}, {"folds": 2}], ids=["the same", "changed"])
-def test_a_search_killed_before_its_first_fold_leaves_no_run_behind(changes, images, tmp_path):
-    from platform.tracking import Mirror, connect_to
-
-    killed = search_here(
-        spec(images), tmp_path, until=lambda d: d.records and d.records[0].resolved
-    )
-    store = connect_to(killed.workspace)
-    Mirror(killed.workspace, store).update(killed.records[0], is_live=True)
-    search_here(spec(images, **changes), tmp_path)
-    unshaken.blend(tmp_path)
-    runs = store.client.search_runs([store.experiment_id], "tags.`unshaken.kind` = 'trial'")
-    assert sorted(run.info.status for run in runs) == ["FINISHED", *["KILLED"] * len(changes)]

@@ -1,44 +1,36 @@
-"""Optimisers, losses, mixup and injection against their definitions, and the phases as stages."""
+"""The phases of training as stages, alone and in a team."""
 
 import copy
 import itertools
-import math
 import os
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
 from torch import distributed, nn
-from torch.nn.functional import logsigmoid
 
 import unshaken
 from ensembling.errors import InputError
 from ensembling.table import Task
 from tests import samples
 from tests.samples import bees, every_phase, prepared, quick, search_here, spec, tones, unit_times
+from tests.test_losses import Mask, Unchanged
 from trainables import best_epoch, chain, feed, loop, memory, team
-from trainables.batches import Examples, Lesson, Shown
-from trainables.clean_signals import CleanSignals
-from trainables.data.dataset import Dataset, Fold
+from trainables.batches import Lesson
+from trainables.data.dataset import Dataset
 from trainables.data.layout import Layout
 from trainables.families import FAMILIES, rounds
 from trainables.families.base import Context
 from trainables.families.layers import StochasticDepth
-from trainables.injection import Injections, Injector
 from trainables.model import Batch, Model
-from trainables.optimisers import RangerLars
 from trainables.simulation import segment
-from trainables.simulation.noise import draw_noise
 from trainables.stepping import Phase, Stepper, Whole
-from trainables.targets import OneOfMany, YesOrNo
+from trainables.targets import YesOrNo
 from trainables.training_settings import Schedule
-from trainables.transforms.base import Augmentation, Front
+from trainables.transforms.base import Front
 from trainables.trial import Runner
 from trainables.units import Unit
-
-BINARY = Task("binary", "label", ("no", "yes"))
 
 
 @pytest.fixture
@@ -59,102 +51,6 @@ def units_of(driver, number=0):
     record = driver.records[number]
     assert record.folds, record.error
     return [Unit(driver.workspace.units, key) for key in record.folds[0].units]
-
-
-@pytest.mark.parametrize("size", [0.0, 0.1, 30.0], ids=["zeros", "small", "slowed"])
-def test_ranger_lars_is_radam_with_a_trust_ratio_inside_lookahead(size):
-    torch.manual_seed(0)
-    ours = nn.Parameter(size * torch.randn(4, 3, dtype=torch.float64))
-    fast, slow, mean, square = *[ours.detach().numpy().copy()] * 2, 0, 0
-    optimiser = RangerLars([ours], lr=0.1, weight_decay=0.01)
-    for t in range(1, 21):
-        ours.grad = torch.randn_like(ours)
-        optimiser.step()
-        slope = ours.grad.numpy()
-        mean, square = 0.9 * mean + 0.1 * slope, 0.999 * square + 0.001 * slope**2
-        update, n = mean / (1 - 0.9**t), 1999 - 2 * t * 0.999**t / (1 - 0.999**t)
-        if n >= 5:
-            update *= math.sqrt((n - 4) * (n - 2) * 1999 / (1995 * 1997 * n))
-            update *= math.sqrt(1 - 0.999**t) / (np.sqrt(square) + 1e-4)
-        norm = np.linalg.norm(fast)
-        fast = fast * (1 - 0.1 * 0.01) - 0.1 * (min(norm, 10) / norm if norm else 1) * update
-        if t % 6 == 0:
-            fast = slow = (fast + slow) / 2
-        np.testing.assert_allclose(ours.detach(), fast, rtol=1e-9)
-
-
-@pytest.mark.parametrize(("warm_up", "first", "peak_at"), [(0, 1.0, 0), (0.1, 0.1, 9)])
-def test_the_rate_warms_up_for_its_share_and_falls_to_zero(warm_up, first, peak_at):
-    examples = Examples(None, np.arange(200), None, None, 200)
-    phase = Phase(examples, None, 1, 2, Schedule(learning_rate=1, warm_up=warm_up), 0)
-    rates = [phase.rate_at(step) for step in range(100)]
-    assert (rates[0], np.argmax(rates), max(rates)) == (first, peak_at, 1)
-    assert rates[-1] < 1e-3
-
-
-@pytest.mark.parametrize("target", [YesOrNo(1), YesOrNo(3), OneOfMany(3)])
-@pytest.mark.parametrize("rows", [1, 2, 9])
-def test_the_rank_loss_is_the_mean_over_pairs(target, rows):
-    torch.manual_seed(rows)
-    outputs, weights = torch.randn(rows, target.outputs), torch.rand(rows)
-    is_one_of = isinstance(target, OneOfMany)
-    labels = torch.randint(3, (rows,)) if is_one_of else torch.randint(2, outputs.shape)
-    wanted, expected = target.encode(labels.numpy()), 1e-4 * outputs.square().mean()
-    values = outputs.softmax(1).log() if is_one_of else outputs
-    for column, members in zip(values.T, wanted.T, strict=True):
-        high, low = (
-            [(v, w) for v, w, m in zip(column, weights, members, strict=True) if m == side]
-            or [(torch.tensor(2.0 * side - 1), 1)]
-            for side in (1, 0)
-        )
-        pairs = [(-logsigmoid(a - b), u * v) for a, u in high for b, v in low]
-        expected += sum(x * w for x, w in pairs) / sum(w for _, w in pairs) / target.outputs
-    torch.testing.assert_close(target.rank_loss(outputs, wanted, weights), expected)
-
-
-def test_a_positive_counts_more_the_more_it_is_missed():
-    outputs, wanted = torch.tensor([[0.2], [0.9], [0.9]]).logit(), torch.tensor([[1.0], [1], [0]])
-    both = torch.cat([torch.zeros(3, 1), outputs], 1), torch.cat([1 - wanted, wanted], 1)
-    for target, given, factors in (
-        (YesOrNo(1), (outputs, wanted), [2.6, 1.2, 1]),
-        (OneOfMany(2), both, [2.6, 1.2, 2.8]),
-    ):
-        np.testing.assert_allclose(target.loss(*given, hard=2) / target.loss(*given), factors, 1e-5)
-
-
-def test_hard_labels_leave_out_the_unsure_band():
-    scores = torch.tensor([[0.1, 0.9], [0.5, 0.5], [0.2, 0.8]])
-    for target in (YesOrNo(2), OneOfMany(2)):
-        classes, is_sure = target.harden(scores, 0.4, 0.85)
-        assert (classes[0].tolist(), is_sure.tolist()) == ([0, 1], [True, False, False])
-    assert YesOrNo(1).harden(scores[:, :1], 0.4, 0.85)[1].tolist() == [True, False, True]
-
-
-def test_mixup_gives_the_weighted_losses_of_both_rows():
-    torch.manual_seed(0)
-    wanted, weights, outputs = torch.rand(6, 1).round(), torch.rand(6), torch.randn(6, 1)
-    mixed = Shown(torch.eye(6), torch.eye(6), wanted, weights).mixed(0.4)
-    shares, loss = mixed.inputs, YesOrNo(1).loss
-    assert torch.equal(shares, mixed.metadata)
-    assert (shares > 0).sum() > 6
-    torch.testing.assert_close(shares.sum(dim=1), torch.ones(6))
-    each = torch.stack([loss(outputs, label.expand(6, 1)) for label in wanted], dim=1)
-    expected = (shares * weights * each).sum(dim=1)
-    torch.testing.assert_close(loss(outputs, mixed.wanted) * mixed.weights, expected)
-
-
-class Unchanged(Augmentation):
-    n_symmetries = 1
-
-    def random(self, batch):
-        return batch
-
-
-class Mask(nn.Module):
-    """Dropout that draws the same whether the rows come whole or in pieces."""
-
-    def forward(self, rows):
-        return torch.stack([row * torch.rand(len(row)).round() for row in rows])
 
 
 def rank_gradient(rows=slice(None), wrap=lambda model: model, middle=nn.Identity):
@@ -202,74 +98,6 @@ def test_a_team_ranks_across_its_shares_and_stays_in_step_through_every_phase(
     _, job = prepared(one_fold(signals, tmp_path, families), tmp_path / "out").next_job()
     given = (tmp_path / "meeting").as_uri(), rank_gradient(), job
     torch.multiprocessing.spawn(as_one_of_two, given, nprocs=2)
-
-
-def noise_injector(family="branch_cnn", pretraining=None, **signal):
-    """On simulated noise. The signals that it draws are kept in `injector.drawn`."""
-    noise = draw_noise(96, torch.Generator().manual_seed(0)).numpy() * np.float32(1e-21)
-    layout = Layout(kind="signal", shape=segment.SHAPE, sample_rate=segment.SAMPLE_RATE)
-    rows, labels = np.arange(96), (np.arange(96) % 6 == 0).astype(int)
-    fold = Fold(0, "", noise, noise[:, 0, :0], layout, BINARY, rows, labels, None, {}, None, None)
-    given = {"snr": 8, "snr_spread": 0} | (pretraining or {})
-    settings = FAMILIES[family].settings(signal=signal, pretraining=given)
-    front = FAMILIES[family].inputs(settings, Context(layout, BINARY)).front
-    drawn, draw = [], CleanSignals().draw(None)
-    injector = Injector(
-        lambda *given: drawn.append(draw(*given)) or drawn[-1],
-        settings,
-        feed.Feed(front, fold),
-        fold,
-    )
-    injector.drawn = drawn
-    return injector, fold
-
-
-@pytest.mark.parametrize(
-    ("family", "signal"),
-    [
-        ("branch_cnn", {"whiten": True}),
-        ("branch_cnn", {"whiten": True, "high_pass": 20, "low_pass": 400, "downsample": 2}),
-        ("branch_cnn", {"high_pass": 15}),
-        ("plain_cnn", {"picture": "mel"}),
-    ],
-)
-def test_injecting_equals_adding_to_the_raw_noise_at_the_asked_ratio(family, signal):
-    torch.manual_seed(0)
-    injector, fold = noise_injector(family, **signal)
-    rows, chosen = np.arange(10, 18), np.array([1, 2, 6])
-    found, plain = injector(rows, chosen).prepared.float(), injector.feed(rows).prepared.float()
-    raw = torch.from_numpy(fold.inputs[rows])
-    raw[chosen] += 8 * injector.drawn[0] * segment.STRAIN_UNIT  # They were drawn at a ratio of 1.
-    added = injector.feed.front(raw).float() - plain
-    # The fitted spectrum, and the band, make the ratio differ by a few parts in a hundred.
-    scale = ((found - plain) * added).sum((1, 2))[chosen] / added.square().sum((1, 2))[chosen]
-    assert (scale - 1).abs().max() < 0.08
-    if family == "branch_cnn":
-        raw = torch.from_numpy(fold.inputs[rows])
-        raw[chosen] += 8 * scale.view(3, 1, 1) * injector.drawn[0] * segment.STRAIN_UNIT
-        torch.testing.assert_close(found, injector.feed.front(raw), atol=5e-3, rtol=0)
-    assert torch.equal(found[[0, 3, 4, 5, 7]], plain[[0, 3, 4, 5, 7]])
-
-
-def test_each_channel_can_have_the_ratio():
-    injector, _ = noise_injector(pretraining={"per_channel": True}, whiten=True)
-    rows = np.arange(4)
-    added = injector(rows, rows).prepared - injector.feed(rows).prepared
-    torch.testing.assert_close(added.norm(dim=2), torch.full((4, 3), 8.0), rtol=1e-3, atol=0)
-
-
-def test_injections_are_fresh_and_their_noise_is_the_training_negatives():
-    injector, fold = noise_injector(whiten=True, downsample=4)
-    fold = replace(fold, train_rows=fold.train_rows[:48], train_labels=fold.train_labels[:48])
-    examples = Injections.of(injector, fold)
-    assert (len(examples), set(examples.rows)) == (48, {row for row in range(48) if row % 6})
-    plain = injector.feed(examples.rows).prepared
-    first, second = (examples.lesson(np.arange(48)) for _ in range(2))
-    for lesson in (first, second):
-        changed = (lesson.batch.prepared != plain).flatten(1).any(dim=1)
-        assert torch.equal(changed, lesson.wanted[:, 0] == 1)
-        assert 10 < changed.sum() < 38
-    assert not torch.equal(injector.drawn[0][0], injector.drawn[1][0])
 
 
 def bee_or_noise(stem, label, rng):
