@@ -1,5 +1,7 @@
 """Injected signals, against adding them to the raw noise."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
