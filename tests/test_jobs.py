@@ -252,7 +252,7 @@ def test_a_dry_run_plans_and_writes_nothing(images, tmp_path, monkeypatch):
     }
     plan = unshaken.plan(spec(images, families, budget="10h", holdout=0.2, screen=2))
     assert (plan.trials, plan.sizes.folds, plan.sizes.train, plan.sizes.predicted) == (3, 2, 32, 40)
-    assert plan.defaults[0].adapted == {"epochs": 60, "size": 16, "compile": False}
+    assert plan.defaults[0].adapted == {"epochs": 100, "size": 16, "compile": False}
     assert 0 < plan.seconds < 36000
     assert plan.disk_bytes > 72 * 3 * 16 * 16
     assert "Nothing was trained" in list(plan.lines())[-1]

@@ -35,7 +35,7 @@ class World:
         return rows * ROW_SECONDS * model.network[0].out_channels / 16
 
     def skill(self, settings):
-        return np.log(2 + settings.epochs) * (1 - 2 * abs(settings.augment.strength - 0.6))
+        return np.log(2 + settings.epochs * settings.width / 16) * (1 - 2 * abs(settings.augment.strength - 0.6))
 
     def fit(self, stage, fold, past):
         settings = stage.settings
