@@ -46,8 +46,8 @@ class Bank:
         }
 
     def find(self, space, point):
-        settings = space.settings(point).model_dump(mode="json")
-        return next(r for r in self.records if (r.space, r.settings) == (space.name, settings))
+        own = (record for record in self.records if record.space == space.name)
+        return next(record for record in own if record.choices.items() <= point.items())
 
     def error(self, drawn, method):
         """Of the blend, on the test rows. Several methods are candidates to choose among."""
