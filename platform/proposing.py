@@ -29,6 +29,8 @@ _SETTINGS_FAULT = 0.25
 _SHARE_TO_START, _SHARE_TO_START_SHRUNK = 0.15, 0.5
 """Of the time that the space's trials took. The next may share their stages and take far less.
 One that shrinks to fit would always end in time, but too small to be of use."""
+_TRIALS_TO_JUDGE = 4
+"""Until then a space with ranges has an even share, since a poor default says little of it."""
 _SOME_WEIGHT = 0.1
 """Every space counts as having this much more, so that a slow starter is not starved."""
 
@@ -180,6 +182,8 @@ class Proposer:
         is_due = promotes and all(record.parent is None for record in trials)
         ended = [record.wall_seconds for record in trials if record.state != "unfinished"]
         usual = statistics.fmean(ended) if ended else 1.0
+        if math.isinf(space.size) and len(ended) < _TRIALS_TO_JUDGE and not promotes:
+            weight = max(weight, 1 / len(self._search.spaces))
         running = (record for record in trials if record.state == "unfinished")
         seconds = sum(ended) + sum(
             max(record.wall_seconds, usual, planner.seconds_of(record)) for record in running

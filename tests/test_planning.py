@@ -35,7 +35,9 @@ class World:
         return rows * ROW_SECONDS * model.network[0].out_channels / 16
 
     def skill(self, settings):
-        return np.log(2 + settings.epochs * settings.width / 16) * (1 - 2 * abs(settings.augment.strength - 0.6))
+        return np.log(2 + settings.epochs * settings.width / 16) * (
+            1 - 2 * abs(settings.augment.strength - 0.6)
+        )
 
     def fit(self, stage, fold, past):
         settings = stage.settings
@@ -179,6 +181,14 @@ def test_the_space_that_the_blend_uses_gets_the_time(world, images, tmp_path):
     records = search_here(tree, tmp_path).records
     poor = sum(record.wall_seconds for record in records if record.space == "poor")
     assert 0 < poor < 0.2 * world.now
+
+
+def test_a_poor_default_does_not_starve_its_space(world, images, tmp_path):
+    world.skill = lambda settings: 0 if (settings.leak, settings.dropout) == (0.2, 0.1) else 3
+    space = quick("plain_cnn", epochs=10, dropout={"range": [0, 0.5]})
+    families = {"plain_cnn": space, "late": space | {"family": "plain_cnn", "leak": 0.2}}
+    records = search_here(spec(images, families, budget="10m"), tmp_path).records
+    assert [record.space for record in records[:8]].count("late") >= 3
 
 
 def test_a_grid_that_is_done_leaves_the_rest_of_the_budget_unspent(world, images, tmp_path):
