@@ -95,7 +95,7 @@ class Planner:
         """Whether its next trial should be a new point, where it could be a member."""
         if not self.is_on or (sound := self._sound.get(space.name)) is None:
             return True
-        budget, own = self._budget, self._trials(space.name)
+        budget, own = self._budget, self.trials_of(space.name)
         if sum(record.state == "pruned" and not record.wall_seconds for record in own) > _MOST_OVER:
             return False
         case = "ample" if any(record.is_scout for record in own) else "with whole trials"
@@ -112,7 +112,7 @@ class Planner:
 
     def member_waves(self, space: Space) -> int:
         """That one slot still has time for, each clearly longer than a scout."""
-        budget, scouts = self._budget, (r for r in self._trials(space.name) if r.is_scout)
+        budget, scouts = self._budget, (r for r in self.trials_of(space.name) if r.is_scout)
         scout = max((record.folds[0].seconds for record in scouts if record.folds), default=0)
         most = budget.left // max(1e-3, 1.5 * scout * self.n_folds)
         waves = min(math.ceil(budget.left / (TRIAL_SHARE * budget.seconds)), int(most))
@@ -134,7 +134,7 @@ class Planner:
             seconds = max(_SCOUT_LENGTH * sound, _SHORTEST_SCOUT * budget.seconds)
             seconds = min(seconds, _LONGEST_SCOUT * budget.seconds)
             if not self.has_learnt:  # They may have been too short.
-                n_vain = sum(other.can_blend for other in self._trials(record.space))
+                n_vain = sum(other.can_blend for other in self.trials_of(record.space))
                 seconds *= min(1 + n_vain / 2, _MOST_LENGTHENING)
             seconds = min(seconds, budget.left / self.n_folds / 2)  # A member must be longer.
         seconds = max(1e-3, seconds * self._foreseen[record.space] / self._took[record.space])
@@ -168,7 +168,7 @@ class Planner:
             record.is_scout = record.parent is None and is_slight and has_sequel
         is_over = report.is_cut and report.seconds > _OVER_ALLOWANCE * (allowed or math.inf)
         is_spared = record.is_default or record.parent is not None
-        if is_over and not is_spared and any(r.can_blend for r in self._trials(record.space)):
+        if is_over and not is_spared and any(r.can_blend for r in self.trials_of(record.space)):
             record.state = "pruned"
 
     def seconds_of(self, record: TrialRecord) -> float:
@@ -180,7 +180,7 @@ class Planner:
             self._foreseen[record.space] += expected
             self._took[record.space] += record.seconds
 
-    def _trials(self, space: str) -> list[TrialRecord]:
+    def trials_of(self, space: str) -> list[TrialRecord]:
         return [record for record in self._records if record.space == space]
 
     def _folds(self, sound_folds: float | None) -> int:

@@ -28,9 +28,8 @@ class Promoter:
     test_share: float
     """The test rows, for each training row."""
 
-    def parents(self, space: Space) -> list[TrialRecord]:
+    def _parents(self, space: Space, own: list[TrialRecord]) -> list[TrialRecord]:
         """The trials that could be trained again, the most promising first."""
-        own = self._own(space)
         errors, n_members = self.contributions.errors, Counter(record.parent for record in own)
         lead = _DEFAULTS_LEAD_IF_STARVED if self.planner.is_starved(space) else _DEFAULTS_LEAD
         spoilt = {record.parent for record in own if record.state == "failed"}
@@ -44,10 +43,10 @@ class Promoter:
 
     def member_of(self, space: Space, number: int) -> TrialRecord | None:
         """None if the time that is left is too short to be of use."""
-        own, seconds = self._own(space), self.planner.member_seconds(space)
+        own, seconds = self.planner.trials_of(space.name), self.planner.member_seconds(space)
         if student := self._student(space, own, number):
             return student
-        parent = next(filter(space.holds, self.parents(space)), None)
+        parent = next(filter(space.holds, self._parents(space, own)), None)
         # Scouts alone would leave the other folds without a model.
         is_needed = not any(self._is_whole(r) or r.state == "unfinished" for r in self.records)
         if parent is None:
@@ -80,9 +79,6 @@ class Promoter:
                 ]
                 return student
         return None
-
-    def _own(self, space: Space) -> list[TrialRecord]:
-        return [record for record in self.records if record.space == space.name]
 
     def _is_whole(self, record: TrialRecord) -> bool:
         return record.can_blend and len(record.folds) >= self.planner.n_folds
