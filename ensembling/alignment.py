@@ -164,8 +164,7 @@ def _scores(frame: pd.DataFrame, names: list[str], source: str, problem: Problem
     else:
         scores[:] = np.column_stack([numbers(frame, name, source) for name in used])
 
-    is_value = task.kind in ("regression", "ordinal") and by_class is None
-    if is_value:
+    if task.predicts_values and by_class is None:
         return from_levels(task, scores)
     if scores.min() >= -_ROUNDING and scores.max() <= 1 + _ROUNDING:
         np.clip(scores, 0, 1, out=scores)

@@ -137,6 +137,14 @@ def numbers(frame: pd.DataFrame, column: str, path: Path | str) -> NDArray[np.fl
     return values
 
 
+def sample_weights(frame: pd.DataFrame, column: str, path: Path) -> NDArray[np.float64]:
+    weights = numbers(frame, column, path)
+    if weights.min() < 0 or not weights.any():
+        where = place(frame, frame.index[int(weights.argmin())], path)
+        raise InputError(f"{where}: weights in {column!r} cannot be negative, or all zero.")
+    return weights
+
+
 def place(frame: pd.DataFrame, line: object, path: Path | str) -> str:
     """Where a row is, for messages. Tables that are not text name their index `row`."""
     return f"{path}, {frame.index.name or 'line'} {line}"

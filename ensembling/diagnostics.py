@@ -11,7 +11,7 @@ from ensembling.boxes.fusion import fuse
 from ensembling.boxes.matching import all_found
 from ensembling.cross_fit import blend_folds
 from ensembling.inputs import to_probabilities
-from ensembling.metrics.base import Floats, indicators
+from ensembling.metrics.base import Floats, perfect_scores
 from ensembling.outcome import Outcome
 from ensembling.parallel import in_parallel
 
@@ -70,8 +70,7 @@ def error_correlations(outcome: Outcome, names: list[str]) -> Floats:
         return _miss_correlations(outcome, names)
     rows = slice(None, None, max(1, outcome.oof.size // _CORRELATED_VALUES))
     by_name = {member.name: member.oof for member in outcome.members}
-    is_value = task.kind in ("ordinal", "regression")
-    true = (labels[rows] if is_value else indicators(task, labels[rows])).ravel()
+    true = perfect_scores(task, labels[rows]).ravel()
     true = true - true.mean()
     scores = np.array([one[rows].ravel() for one in (*(by_name[n] for n in names), outcome.oof)])
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -53,7 +53,7 @@ class Pool:
         asked, by_order = self.options.inputs, self.metric.judges == "order"
         if self.task.kind == "detection":
             return "boxes"
-        if self.task.kind in ("ordinal", "regression"):
+        if self.task.predicts_values:
             if asked != "auto":
                 raise InputError(
                     f"The members of this {self.task.kind} task predict values, which cannot be"

@@ -41,6 +41,15 @@ class Task:
         """The names of a member's scores. A binary task has one, the positive class's."""
         return self.classes if self.kind in ("multiclass", "multilabel") else (self.label_column,)
 
+    @property
+    def has_one_class_a_row(self) -> bool:
+        return self.kind in ("binary", "multiclass", "ordinal")
+
+    @property
+    def predicts_values(self) -> bool:
+        """Whether a score is on the scale of the labels, and is no probability."""
+        return self.kind in ("ordinal", "regression")
+
 
 @dataclass(frozen=True)
 class Truth:

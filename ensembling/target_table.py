@@ -9,7 +9,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ensembling.alignment import FOLD_NAMES
-from ensembling.csv_tables import UNNAMED, find_column, match_name, numbers, place, read_table
+from ensembling.csv_tables import (
+    UNNAMED,
+    find_column,
+    match_name,
+    read_table,
+    sample_weights,
+)
 from ensembling.errors import InputError, some_of
 from ensembling.joining import unique_ids
 from ensembling.labels import encode_labels, filled_cells
@@ -63,7 +69,7 @@ def read_target(path: Path, metric: str, columns: Columns) -> Problem:
         labels=codes,
         folds=_codes(frame, fold, path),
         groups=_codes(frame, group, path),
-        weights=None if weight is None else _weights(frame, weight, path),
+        weights=None if weight is None else sample_weights(frame, weight, path),
     )
     return Problem(task, metric, id_column, truth, notes=tuple(notes))
 
@@ -79,11 +85,3 @@ def _codes(frame: pd.DataFrame, column: str | None, path: Path) -> NDArray[np.in
     if column is None:
         return None
     return pd.factorize(filled_cells(frame, column, path), sort=True)[0].astype(np.int64)
-
-
-def _weights(frame: pd.DataFrame, column: str, path: Path) -> NDArray[np.float64]:
-    weights = numbers(frame, column, path)
-    if weights.min() < 0 or not weights.any():
-        where = place(frame, frame.index[int(weights.argmin())], path)
-        raise InputError(f"{where}: weights in {column!r} cannot be negative, or all zero.")
-    return weights

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ensembling.metrics.base import indicators, row_weights
+from ensembling.metrics.base import perfect_scores, row_weights
 from ensembling.table import Scores, Task, Truth
 from trainables.data.dataset import evenly
 
@@ -36,8 +36,7 @@ class Contributions:
 
     @cached_property
     def _wanted(self) -> NDArray[Any]:
-        is_value = self._task.kind in ("ordinal", "regression")
-        return self._labels[:, None] if is_value else indicators(self._task, self._labels)
+        return perfect_scores(self._task, self._labels)
 
     def add(self, number: int, scores: Scores) -> None:
         from scipy.optimize import nnls

@@ -31,6 +31,7 @@ from trainables.names import CHECKPOINTS
 
 _ALONE = Slots()
 _REPORTS_A_SECOND = 16
+_MOST_RIVAL_CURVES = 9
 _NEARLY_DONE = 0.75
 """Stopping a trial after this would save little, and cost the blend a member."""
 
@@ -69,6 +70,7 @@ class Driver:
         self.planner = Planner(search, workspace, budget, self.records)
         self.most_trials = search.most_trials
         self._placing = Placing()
+        self._curves: dict[int, list[float]] = {}
         self._weights = WeightCap(workspace, search.spec.keep_weights, self.metric.sign)
         self._waiting = deque(self._to_resume())
         self._proposer: Proposer | None = Proposer(search, workspace, self.planner, self.records)
@@ -140,8 +142,11 @@ class Driver:
             record.teachers = [(teacher.family, teacher.settings) for teacher in report.teachers]
             record.cut_for_budget = self.budget.seconds if report.is_cut else record.cut_for_budget
             self.planner.on_resolved(record, report, running.job.allowance)
+            if record.resolved is None:
+                self._waiting.appendleft(self.running.pop(number).record)
+                return False
         elif report.watched is not None and self._may_race(running):
-            curves = [results.first_curve(self.workspace, r) for r in self._rivals(record)[-9:]]
+            curves = map(self._first_curve, self._rivals(record)[-_MOST_RIVAL_CURVES:])
             if is_hopeless(*report.watched, [curve for curve in curves if curve]):
                 record.state = "pruned"
         elif report.error is not None:
@@ -158,7 +163,7 @@ class Driver:
         has_ended = record.state != "unfinished" and (has_news or not running.is_refit)
         to_go = running.seconds_to_go if running.job.deadline is None else 0  # It is hurrying.
         in_time = self.budget.allows_finishing_in(to_go) or not self._has_result()
-        if has_ended or report.error or not in_time:
+        if has_ended or report.error or not in_time or number in self.planner.put_off:
             del self.running[number]
         if has_ended and self._proposer:
             self._proposer.tell(record)
@@ -259,6 +264,11 @@ class Driver:
     def _rivals(self, record: TrialRecord, folds: int = 1) -> list[TrialRecord]:
         peers = (r for r in self.records if r.space == record.space and r.parent is None)
         return [peer for peer in peers if peer.can_blend and len(peer.folds) >= folds]
+
+    def _first_curve(self, record: TrialRecord) -> list[float]:
+        if record.number not in self._curves:
+            self._curves[record.number] = results.first_curve(self.workspace, record)
+        return self._curves[record.number]
 
     def _to_resume(self) -> list[TrialRecord]:
         working = {record.space for record in self.records if record.can_blend}

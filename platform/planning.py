@@ -34,6 +34,8 @@ _FOLD_LENGTH = 48
 """The budget that a fold is given before another is added. Until then larger networks do better."""
 
 _ROWS_TO_JUDGE, _GROUPS_TO_JUDGE = 2000, 10
+_MEMBER_LENGTH = 1.5
+"""At the least, beside a scout."""
 _OVER_ALLOWANCE, _MOST_OVER = 1.5, 4
 _MOST_LENGTHENING = 3
 """Of scouts that learn nothing."""
@@ -68,6 +70,7 @@ class Planner:
         self._budget, self._records = budget, records
         timed = (r for r in reversed(records) if r.sound_seconds and search.holds(r))
         self._sound = {record.space: record.sound_seconds or 0 for record in timed}
+        self._too_slow_to_scout: set[int] = set()
         self._expected: dict[int, float] = {}
         self._foreseen = defaultdict[str, float](lambda: _TRUST_IN_TIMING)
         self._took = defaultdict[str, float](lambda: _TRUST_IN_TIMING)
@@ -76,6 +79,8 @@ class Planner:
         """Where the budget of an earlier run ended."""
         self.slots = 1
         """The most trials that can run at once."""
+        self.put_off: set[int] = set()
+        """Defaults that could not end in time, even at their smallest. A later run takes them."""
         self.has_learnt = False
         """Whether any trial has. Until then there is nothing worth training for longer."""
         self.n_folds = self._folds(math.inf if math.isinf(budget.seconds) else None)
@@ -90,6 +95,10 @@ class Planner:
     def is_on(self) -> bool:
         is_limited = math.isfinite(self._budget.seconds)
         return is_limited and is_planned(self._search, self._workspace.problem, self.slots)
+
+    @property
+    def has_students(self) -> bool:
+        return self._search.spec.learn_from_test and self._workspace.problem.test_ids is not None
 
     def explores(self, space: Space) -> bool:
         """Whether its next trial should be a new point, where it could be a member."""
@@ -114,7 +123,9 @@ class Planner:
         """That one slot still has time for, each clearly longer than a scout."""
         budget, scouts = self._budget, (r for r in self.trials_of(space.name) if r.is_scout)
         scout = max((record.folds[0].seconds for record in scouts if record.folds), default=0)
-        most = budget.left // max(1e-3, 1.5 * scout * self.n_folds)
+        # A student goes on from its member's weights, so the two are one long training.
+        length = _MEMBER_LENGTH / (1 + self.has_students)
+        most = budget.left // max(1e-3, length * scout * self.n_folds)
         waves = min(math.ceil(budget.left / (TRIAL_SHARE * budget.seconds)), int(most))
         return 1 if self.is_starved(space) else max(1, waves)
 
@@ -127,7 +138,8 @@ class Planner:
         budget = self._budget
         if not self.is_on:
             return budget.allowance(self._search.most_trials / self.slots, self.n_folds)
-        if record.parent is not None and (space := self._search.space_of(record)):
+        is_long = record.parent is not None or record.number in self._too_slow_to_scout
+        if is_long and (space := self._search.space_of(record)):
             seconds = self.member_seconds(space)
         else:
             sound = self._sound.get(record.space, math.inf)
@@ -151,7 +163,7 @@ class Planner:
         )
 
     def on_resolved(self, record: TrialRecord, report: Report, allowance: Allowance) -> None:
-        """Makes it a scout, or prunes it unstarted, if that is what its cost calls for."""
+        """By its cost, makes it a scout, prunes it, puts it off, or has it resolved anew."""
         if report.seconds is None or record.folds or record.is_chosen:
             return
         allowed = allowance.once
@@ -164,12 +176,23 @@ class Planner:
             whole = self.n_folds * report.seconds
             is_slight = report.is_cut or whole > _LONGEST_WHOLE_TRIAL * self._budget.seconds
             # The first trial is no scout where no longer one could follow it.
-            has_sequel = not record.is_default or 1.5 * whole < self._budget.left
+            has_sequel = not record.is_default or _MEMBER_LENGTH * whole < self._budget.left
             record.is_scout = record.parent is None and is_slight and has_sequel
         is_over = report.is_cut and report.seconds > _OVER_ALLOWANCE * (allowed or math.inf)
         is_spared = record.is_default or record.parent is not None
         if is_over and not is_spared and any(r.can_blend for r in self.trials_of(record.space)):
             record.state = "pruned"
+        elif report.sound_seconds is None:
+            if report.is_cut and report.seconds > self._budget.left and self._has_other(record):
+                if record.is_default:
+                    self.put_off.add(record.number)
+                else:
+                    record.state = "pruned"
+        elif is_over and record.is_default and record.number not in self._too_slow_to_scout:
+            space = self._search.space_of(record)
+            if space and self.is_starved(space):
+                self._too_slow_to_scout.add(record.number)
+                record.resolved, record.is_scout = None, False
 
     def seconds_of(self, record: TrialRecord) -> float:
         """What a running trial is expected to take in all, or 0 if that is not known."""
@@ -182,6 +205,11 @@ class Planner:
 
     def trials_of(self, space: str) -> list[TrialRecord]:
         return [record for record in self._records if record.space == space]
+
+    def _has_other(self, record: TrialRecord) -> bool:
+        """Whether another trial has a result, or will shorten itself to have one in time."""
+        others = (other for other in self._records if other is not record)
+        return any(r.can_blend or (r.state == "unfinished" and self.deadline(r)) for r in others)
 
     def _folds(self, sound_folds: float | None) -> int:
         workspace, screen = self._workspace, self._search.spec.screen

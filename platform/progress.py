@@ -75,7 +75,7 @@ class Progress:
             outcome = "and refitted on all rows"
         elif record.state == "pruned":
             when = f"after fold {len(record.folds)}" if record.folds else "in its first fold"
-            outcome = f"{when}  {choices_of(record)}"
+            outcome = f"{when if record.wall_seconds else 'as too slow'}  {choices_of(record)}"
         else:
             outcome = f"{driver.metric.name} {_number(record.score)}  {choices_of(record)}"
         state = "scouted" if record.is_scout and record.state == "screened" else record.state

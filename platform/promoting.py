@@ -48,7 +48,8 @@ class Promoter:
             return student
         parent = next(filter(space.holds, self._parents(space, own)), None)
         # Scouts alone would leave the other folds without a model.
-        is_needed = not any(self._is_whole(r) or r.state == "unfinished" for r in self.records)
+        coming = (r for r in self.records if r.number not in self.planner.put_off)
+        is_needed = not any(self._is_whole(r) or r.state == "unfinished" for r in coming)
         if parent is None:
             return None
         least = min(parent.folds[0].seconds, _LEAST_OF_SOUND * (parent.sound_seconds or 0))
@@ -62,8 +63,7 @@ class Promoter:
         return _child(parent, number, settings)
 
     def _student(self, space: Space, own: list[TrialRecord], number: int) -> TrialRecord | None:
-        wanted = self.search.spec.learn_from_test and self.test_share > 0
-        if not wanted or self.planner.member_waves(space) > 1:
+        if not self.planner.has_students or self.planner.member_waves(space) > 1:
             return None
         taught = {record.parent for record in own}
         members = (r for r in own if r.parent is not None and r.number not in taught)

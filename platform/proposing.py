@@ -156,6 +156,8 @@ class Proposer:
         failures = sum(_SETTINGS_FAULT if record.is_to_avoid else 1 for record in failed)
         if failures >= _FAILURES_TO_GIVE_UP and not any(record.folds for record in trials):
             return False
+        if any(record.number in self._planner.put_off for record in trials):
+            return False
         if not self._explores(space):
             # A space whose every point has had its full training is done.
             has_use = self._samplers[space.name].has_more() or any(r.is_scout for r in trials)

@@ -68,6 +68,10 @@ class Sampler:
         default = self.space.default()
         if self._may_try(default):
             return self._take(number, *self._draw(default)), True
+        # So few would all be drawn at random, and people list the likeliest first.
+        for point in self.space.grid() if self.space.size <= _RANDOM_TRIALS else ():
+            if self._may_try(point):
+                return self._take(number, *self._draw(point)), False
         for _ in range(_TRIES_FOR_A_NEW_POINT):
             trial, point = self._draw()
             if self._may_try(point):

@@ -13,8 +13,8 @@ from trainables.data.layout import Layout
 from trainables.data.metadata import original_sizes
 from trainables.data.source import Source
 
-# Their errors differ. On a CPU the quick ones come first.
-_CPU_BACKBONES = ("convnext_atto", "efficientnet_b0", "mobilenetv3_large_100")
+# In the order in which they are tried. A large one at 64 px beats a small one at 128 px.
+_CPU_BACKBONES = ("convnext_pico", "convnext_tiny", "efficientnet_b0")
 _GPU_BACKBONES = ("convnext_tiny", "efficientnet_b0", "resnet50")
 _SELF_SUPERVISED = "vit_small_patch14_dinov2"
 _MOST_ROWS_FOR_FEATURES = 60_000
@@ -25,7 +25,6 @@ _STEPS_OF_DECAY = 6
 _STRENGTHS = {"none": 0.45, "mirror": 0.3, "dihedral": 0.2}
 """The fewer symmetries there are to vary the rows, the more warping is needed."""
 _TEST_SHARE_TO_LEARN_FROM = 0.2
-_VIEWS = {"mirror": 2, "dihedral": 4}
 _USUAL_SAMPLES = 1024
 _LARGEST_BOX = 80
 
@@ -55,7 +54,9 @@ class Starter:
         """The lines under `families:`."""
         if self.layout.kind == "signal" and not self.layout.is_audio:
             return self._signals()
-        inputs = self._mel() if self.layout.is_audio else self._image_augmentation()
+        inputs = self._image_augmentation()
+        if self.layout.is_audio:
+            inputs = [*self._mel(), "  augment: {strength: {range: [0.4, 1], start: 0.7}}"]
         return [*self._from_scratch(inputs), *self._pretrained(inputs)]
 
     def _training(self, learning_rate: float, decay: float | None = None) -> list[str]:
@@ -98,12 +99,9 @@ class Starter:
             "  head: kernel",
         ]
         if self.layout.is_audio:
-            frozen += inputs[:-1]
-        elif views := _VIEWS.get(symmetry := self.measured.symmetries[0]):
-            # Views gain more than enlarging a small picture does.
-            start = views if self.layout.shape[-1] < 128 and rows < _MANY_ROWS else 1
-            frozen += [f"  tta: {{choices: [1, {views}], start: {start}}}"]
-            frozen += [f"  augment: {{symmetry: {symmetry}}}"]
+            frozen += self._mel()
+        elif (symmetry := self.measured.symmetries[0]) != "none":
+            frozen += ["  tta: auto", f"  augment: {{symmetry: {symmetry}}}"]
         tuned = [name for name in names if name != _SELF_SUPERVISED] * self.gpu
         fine_tuning = [
             "timm: # Pretrained networks, fine-tuned.",
@@ -131,7 +129,6 @@ class Starter:
             "    trim: {choices: [true, false], start: true} # Stretch what is not silent.",
             "    # `band` removes the colour of the voice, the microphone and the room.",
             f"    level: {{choices: [clip, band], start: {level}}}",
-            "  augment: {strength: {range: [0.4, 1], start: 0.7}}",
         ]
 
     def _signals(self) -> list[str]:

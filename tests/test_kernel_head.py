@@ -12,9 +12,10 @@ from sklearn.kernel_ridge import KernelRidge
 import unshaken
 from ensembling.table import Task
 from tests.samples import oof_of, prepared, quick, search_here, spec
-from trainables.data.dataset import Dataset
-from trainables.families import heads
-from trainables.families.base import Past
+from trainables import dense
+from trainables.data.dataset import Dataset, Sizes
+from trainables.families import frozen, heads
+from trainables.families.base import Allowance, Context, Past
 
 KERNEL = quick("frozen") | {"head": "kernel"}
 
@@ -78,3 +79,54 @@ def test_a_saved_model_predicts_what_the_search_did(images, tmp_path, backbone):
     submitted = pd.read_csv(tmp_path / "out" / "submission.csv")
     again = unshaken.predict(tmp_path / "out" / "model", images / "test.csv")
     pd.testing.assert_frame_equal(again, submitted, atol=1e-4, check_dtype=False)
+
+
+def test_the_link_suits_scores_that_are_probabilities():
+    rng = np.random.default_rng(0)
+    chances = rng.dirichlet(np.full(30, 0.1), 2000).astype(np.float32)
+    labels = (chances.cumsum(axis=1) < rng.random((2000, 1))).sum(axis=1).clip(0, 29)
+    head = heads.KernelHead(1, Task("multiclass", "y", tuple(map(str, range(30)))), 1)
+    sums, wanted = torch.from_numpy(chances), head.target.encode(labels)
+    heads._calibrate(head, {1.0: sums}, wanted, torch.ones(2000))
+    found = head.target.loss(head.linked(sums), wanted).mean()
+    straight = min(head.target.loss(slope * sums, wanted).mean() for slope in range(1, 20))
+    ideal = -np.log(chances[np.arange(2000), labels]).mean()
+    assert found < (ideal + straight) / 2
+
+
+@pytest.mark.parametrize("shape", [(5, 7), (2, 3, 4, 7)])
+def test_a_fast_dense_layer_gives_what_a_plain_one_does(shape):
+    torch.manual_seed(0)
+    layer, inputs = (
+        torch.nn.Linear(7, 3),
+        torch.randn(shape[::-1]).permute(*range(len(shape))[::-1]),
+    )
+    with torch.no_grad():
+        expected = layer(inputs)
+        dense.speed_up(layer)
+        torch.testing.assert_close(layer(inputs), expected)
+
+
+@pytest.mark.parametrize(
+    ("asked", "stored", "seconds", "expected"),
+    [
+        ({}, 32, 0.01, (64, 1)),
+        ({}, 32, 0.6, (64, 2)),
+        ({}, 32, 2.3, (96, 4)),
+        ({}, 32, 100, (128, 8)),
+        ({}, 256, 0.6, (96, 1)),
+        ({}, 256, 100, (256, 8)),
+        ({"tta": 3}, 32, 2.3, (96, 3)),
+        ({"size": 64}, 32, 1.1, (64, 4)),
+        ({}, 32, None, (128, 8)),
+    ],
+)
+def test_size_and_views_grow_in_turn_with_the_time(
+    fold, tmp_path, monkeypatch, asked, stored, seconds, expected
+):
+    monkeypatch.setattr(frozen._Costs, "_time_a_row", lambda *_: 0.01)
+    given = {"backbone": "test_resnet", "tta": "auto", "augment": {"symmetry": "dihedral"}}
+    context = Context(fold.layout.model_copy(update={"shape": (3, stored, stored)}), fold.task)
+    settings, sizes = frozen.FrozenSettings(**given | asked), Sizes(1, 80, 20, 0, 0)
+    resolved = frozen.Frozen().resolve(settings, context, sizes, Allowance(once=seconds), tmp_path)
+    assert (resolved.size, resolved.tta) == expected

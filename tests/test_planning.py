@@ -13,6 +13,7 @@ from platform.planning import folds_to_run
 from platform.racing import is_hopeless
 from tests.samples import prepared, quick, run_here, search_here, spec
 from trainables import timing
+from trainables.families import frozen
 from trainables.families.rounds import NetworkStage
 from trainables.loop import DivergedError
 from trainables.stepping import Stepper
@@ -102,6 +103,30 @@ def test_a_tiny_budget_goes_to_one_small_network_on_fewer_folds(world, images, t
     assert member.resolved["epochs"] > 10 * scout.resolved["epochs"]
 
 
+def test_a_default_too_slow_to_scout_gets_the_whole_budget(world, images, tmp_path):
+    first, *_ = search_here(open_ended(images, 4), tmp_path).records
+    assert (first.is_default, first.is_scout, first.can_blend) == (True, False, True)
+    assert first.seconds > 3
+    assert world.now < 4.4
+
+
+def test_a_default_that_cannot_end_in_time_waits_for_a_larger_budget(
+    world, images, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(frozen._Costs, "_time_a_row", lambda *_: 4.0)
+
+    def search(budget):
+        tree = open_ended(images, budget)
+        tree["families"]["frozen"] = quick("frozen") | {"size": "auto", "l2": [10, 100]}
+        return search_here(tree, tmp_path)
+
+    driver = search(40)
+    (waiting,) = (record for record in driver.records if record.space == "frozen")
+    assert (waiting.state, waiting.wall_seconds) == ("unfinished", 0)
+    assert members_of(driver)
+    assert search(60).records[waiting.number].can_blend
+
+
 def test_a_little_more_time_keeps_the_folds_and_much_more_adds_to_them(world, images, tmp_path):
     search_here(open_ended(images, 20), tmp_path)
     assert search_here(open_ended(images, 45), tmp_path).planner.n_folds == 1
@@ -172,6 +197,13 @@ def test_the_last_member_learns_from_the_test_rows_only_if_asked(world, images, 
     for student in students:
         parent = driver.records[student.parent]
         assert [fold.units[0] for fold in student.folds] == [f.units[0] for f in parent.folds]
+
+
+@pytest.mark.parametrize("budget", [140, 200, 300])
+def test_a_tight_budget_leaves_time_for_a_student(world, images, tmp_path, budget):
+    driver = search_here(open_ended(images, budget, learn_from_test=True), tmp_path)
+    assert any(member.resolved["pseudo_label"]["rounds"] for member in members_of(driver))
+    assert abs(driver.budget.left) < 0.1 * budget
 
 
 def test_the_space_that_the_blend_uses_gets_the_time(world, images, tmp_path):

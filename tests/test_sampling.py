@@ -96,3 +96,10 @@ def test_a_sampler_learns_to_avoid_what_diverges(name):
         return np.mean(failures[len(failures) // 2 :])
 
     assert n_failed("diverged") < min(0.5, n_failed(None) - 0.2)
+
+
+@pytest.mark.parametrize("name", ["tpe", "random"])
+def test_a_few_points_are_tried_in_the_order_written(name):
+    space = parse_space("plain_cnn", {"width": [48, 16, 8, 32, 24]})
+    sampler = Sampler(space, name, True, 0, [])
+    assert [sampler.ask(number)[0]["width"] for number in range(5)] == [16, 48, 8, 32, 24]

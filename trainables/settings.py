@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 Count = Annotated[int, Field(ge=1)]
+Views = Annotated[int, Field(ge=1, le=256)]
 Hertz = Annotated[float, Field(gt=0)]
 
 
@@ -229,7 +230,6 @@ class Signal(Settings):
 class InputSettings(Settings):
     """How rows reach a network."""
 
-    tta: int = Field(4, ge=1, le=256, description="Views averaged for each prediction.")
     pixels: Literal["standardise", "unit", "mean_image"] = Field(
         "standardise",
         description="Give each channel mean 0 and spread 1 over the fold's training rows, scale "

@@ -4,7 +4,15 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator
 
-from trainables.settings import Count, InputSettings, Settings, only_for, only_when, only_with
+from trainables.settings import (
+    Count,
+    InputSettings,
+    Settings,
+    Views,
+    only_for,
+    only_when,
+    only_with,
+)
 
 BLACK_HOLES = "black_holes"
 
@@ -257,6 +265,7 @@ class NetworkSettings(Rules, Schedule, InputSettings):
     epochs: Count | Literal["auto"] = Field(
         "auto", description="`auto` takes as many as the budget allows, up to the family's limit."
     )
+    tta: Views = Field(4, description="Views averaged for each prediction.")
     batch_size: int = Field(64, ge=2, description="Rows a step, over all workers.")
     weight_decay: float = Field(
         0.05, ge=0, description="On kernels only. Decoupled, except in `sgd` and `nesterov`."

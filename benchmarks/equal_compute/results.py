@@ -1,4 +1,4 @@
-"""The stored runs as a table and a plot.
+"""The stored runs as tables and a plot.
 
 python -m benchmarks.equal_compute.results PLOT.png
 """
@@ -30,6 +30,18 @@ NAMES = {
     "plain": "The plain stack",
     "seeds": "Seeds of the default",
 }
+TARGETS = [
+    (75, "autogluon", 300, 1),
+    (300, "autogluon", 300, 0.5),
+    (150, "plain", 600, 1),
+    (600, "seeds", 600, 0.95),
+]
+"""Our seconds, the peer with its seconds, and the most that our error may be of theirs."""
+GOALS = {
+    300: {"trashnet32": 0.87, "retina": 0.82, "kanji": 0.965, "digits": 0.91},
+    600: {"plankton": 0.85},
+}
+"""Set above what an expert's short script scores."""
 
 
 def takes(entrant, task):
@@ -58,6 +70,37 @@ def table(results):
         yield [f"{NAMES[entrant]}, {budget} s", *cells]
 
 
+def errors(results, entrant, budget):
+    """Each task's mean."""
+    own = results[(results.entrant == entrant) & (results.budget == budget)]
+    means = own.groupby("task").score.mean()
+    return pd.Series({task: error(task, score) for task, score in means.items()}, dtype=float)
+
+
+def error(task, score):
+    return score if METRICS[task] == "log_loss" else 1 - score
+
+
+def targets(results):
+    """Our error as a part of the peer's, in bold where that is over the target."""
+
+    def row(name, ours, theirs, most):
+        ratios = (ours / theirs).reindex(METRICS).dropna()
+        shown = {
+            task: f"{one:.2f}" if one <= most else f"**{one:.2f}**" for task, one in ratios.items()
+        }
+        return [name, f"{most:.2f}", *(shown.get(task, "") for task in METRICS)]
+
+    yield ["Against", "Target", *(f"`{task}`" for task in METRICS)]
+    yield ["---"] * (2 + len(METRICS))
+    for budget, entrant, theirs, most in TARGETS:
+        name = f"{NAMES[entrant]} at {theirs} s, ours at {budget} s"
+        yield row(name, errors(results, "unshaken", budget), errors(results, entrant, theirs), most)
+    for budget, goals in GOALS.items():
+        goals = pd.Series({task: error(task, score) for task, score in goals.items()})
+        yield row(f"The goals for {budget} s", errors(results, "unshaken", budget), goals, 1)
+
+
 def plot(results):
     figure = Figure(figsize=(10, 5.6), layout="constrained")
     marks = dict(zip(NAMES, ("o-", "s", "^", "D"), strict=True))
@@ -76,5 +119,6 @@ def plot(results):
 
 
 if __name__ == "__main__":
-    print(*(f"| {' | '.join(row)} |" for row in table(read_results())), sep="\n")
+    for rows in (table(read_results()), targets(read_results())):
+        print(*(f"| {' | '.join(row)} |" for row in rows), "", sep="\n")
     plot(read_results()).savefig(sys.argv[1], dpi=90)

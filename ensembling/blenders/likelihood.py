@@ -4,7 +4,7 @@ import numpy as np
 
 from ensembling.blenders.base import Sample, weighted_sum
 from ensembling.inputs import to_probabilities
-from ensembling.metrics.base import Floats, indicators, row_weights
+from ensembling.metrics.base import Floats, perfect_scores, row_weights
 
 _CURVATURE_VALUES = 2**17
 
@@ -15,9 +15,7 @@ class Likelihood:
     def __init__(self, sample: Sample) -> None:
         self._task, self._stack = sample.task, sample.stack
         self._on_logits = sample.scale == "logits"
-        labels = sample.truth.labels
-        targets = labels[:, None] if sample.scale == "values" else indicators(sample.task, labels)
-        self._targets = targets.astype(sample.stack.dtype)
+        self._targets = perfect_scores(sample.task, sample.truth.labels).astype(sample.stack.dtype)
         given = row_weights(sample.truth)
         weights: Floats = given / (given.mean() or 1.0)
         if not self._on_logits:

@@ -90,6 +90,11 @@ def indicators(task: Task, labels: NDArray[Any]) -> NDArray[np.bool_]:
     return labels.reshape(len(labels), -1).astype(bool)
 
 
+def perfect_scores(task: Task, labels: NDArray[Any]) -> NDArray[Any]:
+    """(rows, columns)"""
+    return labels[:, None] if task.predicts_values else indicators(task, labels)
+
+
 @dataclass(frozen=True)
 class Sums:
     """The tally of any metric that is a function of a few weighted sums over the rows."""

@@ -8,8 +8,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ensembling.csv_tables import find_column
+from ensembling.errors import InputError
 from ensembling.labels import filled_cells
-from trainables.data.layout import PairColumns
+from trainables.data.layout import Layout, PairColumns
 
 Pairing = NDArray[np.int64]
 """(rows, 3): codes for the group and for the group's side, and the side's place among the known."""
@@ -32,6 +33,14 @@ def encode(frame: pd.DataFrame, columns: PairColumns, path: Path, first: int = 0
     codes = groups.factorize()[0], pd.MultiIndex.from_arrays([groups, sides]).factorize()[0]
     known = pd.Index(columns.sides, dtype="str").get_indexer(pd.Index(sides))
     return np.column_stack([first + codes[0], first + codes[1], known]).astype(np.int64)
+
+
+def pair_columns(layout: Layout) -> PairColumns:
+    if layout.pairs is None:
+        raise InputError(
+            "pairing rows needs `group` and `side` under `data`, such as the patient and the eye."
+        )
+    return layout.pairs
 
 
 class Partners:

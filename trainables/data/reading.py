@@ -11,7 +11,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ensembling.boxes.cells import ANY_CLASS, classes_in
-from ensembling.csv_tables import find_column, match_name, numbers, place, read_table
+from ensembling.csv_tables import (
+    find_column,
+    match_name,
+    place,
+    read_table,
+    sample_weights,
+)
 from ensembling.errors import InputError, some_of, suggest
 from ensembling.joining import unique_ids
 from ensembling.labels import encode_as, encode_labels, filled_cells, with_positive
@@ -45,6 +51,7 @@ class Reading:
     metadata: NDArray[np.float32]
     pairs: PairColumns | None
     pairing: pairing.Pairing | None
+    ids_are_stems: bool
 
 
 def read_data(spec: DataSpec, root: Path, metric: str) -> Reading:
@@ -101,9 +108,8 @@ class _Reader:
             ):
                 check_boxes(*labelled)
         items = [item for listing in listings for item in listing.items]
-        return Reading(
-            problem, extra_truth, items, columns, np.vstack(described), *self.pairs(listings)
-        )
+        inputs = items, columns, np.vstack(described), *self.pairs(listings)
+        return Reading(problem, extra_truth, *inputs, self.ids_are_stems)
 
     def table(self, path: Path) -> pd.DataFrame:
         return read_rows(path, self.spec.file, self.label_names[0])
@@ -202,11 +208,7 @@ class _Reader:
         if self.spec.weight is None:
             return None
         frame, path = listing.frame, listing.path
-        weights = numbers(frame, find_column(frame, self.spec.weight, path), path)
-        if weights.min() < 0 or weights.max() == 0:
-            where = place(frame, frame.index[int(weights.argmin())], path)
-            raise InputError(f"{where}: weights cannot be negative, nor all 0.")
-        return weights
+        return sample_weights(frame, find_column(frame, self.spec.weight, path), path)
 
     def extra_truth(self, task: Task, extra: Listing, groups: Codes | None) -> Truth:
         labels = encode_as(task, *self.labels(extra.frame, extra.path, task))

@@ -55,9 +55,9 @@ def open_source(spec: DataSpec, metric: str) -> Source:
     reading = read_data(spec, root, metric)
     items = reading.items
     file_column = None if isinstance(items[0], ArrayRow) else spec.file
-    is_stem = reading.problem.train.ids[0] == _file(items[0]).stem
-    table = {"file_column": file_column, "ids_are_stems": is_stem, "columns": reading.columns}
-    table |= spec.model_dump(include={"original_size", "name_pattern"}) | {"pairs": reading.pairs}
+    table = spec.model_dump(include={"original_size", "name_pattern"})
+    table |= {"file_column": file_column, "ids_are_stems": reading.ids_are_stems}
+    table |= {"columns": reading.columns, "pairs": reading.pairs}
     if (spec.original_size or spec.crop != "none") and (
         spec.kind or decoding.kind_of(items[0])
     ) != "image":

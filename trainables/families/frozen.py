@@ -3,9 +3,9 @@
 The features learn nothing from the labels, so they are computed once for all folds and all heads.
 """
 
-import math
-from collections.abc import Generator, Sequence
-from functools import partial
+from collections.abc import Callable, Generator, Sequence
+from functools import cache, partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -14,42 +14,45 @@ import safetensors.torch
 import torch
 from numpy.typing import NDArray
 from pydantic import Field
-from torch import Tensor, nn
-from torch.nn import functional
 
 from ensembling.errors import InputError
 from ensembling.table import Scores
-from trainables import team
+from trainables import dense, team
 from trainables.data.dataset import Fold, Sizes
-from trainables.data.pairing import Pairing
+from trainables.data.pairing import Pairing, pair_columns
 from trainables.families.backbones import Backbone
 from trainables.families.base import Allowance, Context, Cost, Family, Past, Predictor, Stage
+from trainables.families.depths import Depths
 from trainables.families.features import all_features
 from trainables.families.heads import FitKernelHead, FitLinearHead, Head, head_inputs, saved_head
 from trainables.families.image_network import Sized
 from trainables.families.inputs import picture_size, pictures
-from trainables.families.pairs import pair_columns
-from trainables.model import FEWEST_FAST_ROWS, Model, saved_weights, through_front
-from trainables.settings import Count, only_when
+from trainables.model import FEWEST_FAST_ROWS, Batch, Model, saved_weights, through_front
+from trainables.settings import Count, Views, only_when
 from trainables.targets import Target
 from trainables.timing import median_seconds, remembered
+from trainables.transforms.image_augmentation import SYMMETRIES
 from trainables.transforms.image_front import ImageFront
 from trainables.units import Fitted
 
-_DEPTHS = 4
 _OF_THE_HEAD = {"l2", "landmarks", "partner"}
 _SIDES = (64, 96, 128, 160, 192, 224, 256)
+_AMPLE_SIDE = 128
+"""Above it, or above the stored size, more views gain as much as more pixels do."""
 _LANDMARKS = (1024, 2048, 4096, 8192)
 _HEADS_SHARE = 0.25
 """Of the time for the features, that each fold's head may take besides."""
-_MOST_CHANNELS_TO_QUARTER = 512
 
 
 class FrozenSettings(Backbone, Sized):
     backbone: str = Field(
         "mobilenetv3_large_100", description="A timm model's name, with or without a tag."
     )
-    tta: int = Field(1, ge=1, le=256, description="Views whose features are averaged.")
+    tta: Views | Literal["auto"] = Field(
+        1,
+        description="Views whose features are averaged. `auto` is one for each symmetry, or in a "
+        "planned search as many of those as fit.",
+    )
     head: Literal["linear", "kernel"] = Field(
         "linear",
         description="`linear` reads the last features. `kernel` is ridge regression with a "
@@ -74,6 +77,10 @@ class FrozenSettings(Backbone, Sized):
     @property
     def n_landmarks(self) -> int:
         return _LANDMARKS[1] if self.landmarks == "auto" else self.landmarks
+
+    @property
+    def most_views(self) -> int:
+        return len(SYMMETRIES[self.augment.symmetry]) if self.tta == "auto" else self.tta
 
     def fit_head(self) -> FitLinearHead | FitKernelHead:
         if self.head == "kernel":
@@ -106,37 +113,36 @@ class Frozen(Family[FrozenSettings]):
         allowance: Allowance,
         timings: Path,
     ) -> FrozenSettings:
-        side, count = self.size(settings, context), settings.n_landmarks
-        if allowance.once is not None and settings.size == "auto":
-            # The time goes with the area. Small pictures gain from being enlarged, up to a point.
-            seconds = _features_seconds(Features(settings, context, side), sizes, timings)
-            stored = context.layout.shape[-1] if context.layout.kind == "image" else 0
-            most = min(max(side, stored), side * math.sqrt(allowance.once / seconds))
-            side = max(one for one in _SIDES if one <= max(most, _SIDES[settings.has_patches]))
-        if allowance.once is not None and (settings.head, settings.landmarks) == ("kernel", "auto"):
-            count, seconds = _LANDMARKS[0], _HEADS_SHARE * allowance.once
-            width = _width(Features(settings, context, side).extractor(), context)
-            for more in _LANDMARKS[1:]:
-                head = FitKernelHead(settings.partner, more)
-                if _head_seconds(head, width, context, sizes, timings) <= seconds:
-                    count = more
-        return settings.model_copy(update={"size": side, "landmarks": count})
+        side, views = self.size(settings, context), settings.most_views
+        count = settings.n_landmarks
+        if allowance.once is not None:
+            costs, ladder = _Costs(settings, context, sizes, timings), _ladder(settings, context)
+            fitting = (step for step in reversed(ladder) if costs.features(*step) <= allowance.once)
+            side, views = next(fitting, ladder[0])
+            if (settings.head, settings.landmarks) == ("kernel", "auto"):
+                heads = (FitKernelHead(settings.partner, one) for one in reversed(_LANDMARKS))
+                quick = (one for one in heads if costs.head(one) <= _HEADS_SHARE * allowance.once)
+                count = next((one.n_landmarks for one in quick), _LANDMARKS[0])
+        return settings.model_copy(update={"size": side, "tta": views, "landmarks": count})
 
     def is_cut(self, asked: FrozenSettings, resolved: FrozenSettings) -> bool:
-        return asked.size == "auto" and int(resolved.size) < self.auto_sizes["cpu"][0]
+        is_small = asked.size == "auto" and int(resolved.size) < _AMPLE_SIDE
+        return is_small or resolved.most_views < asked.most_views
 
     def stages(self, settings: FrozenSettings, context: Context) -> Sequence[Stage]:
         return [Features(settings, context, self.size(settings, context)), settings.fit_head()]
 
     def cost(self, settings: FrozenSettings, context: Context, sizes: Sizes, timings: Path) -> Cost:
         stage = Features(settings, context, self.size(settings, context))
-        model, passes = stage.extractor(), 1 if stage.is_shared else sizes.folds
-        width = _width(model, context)
-        heads = sizes.folds * _head_seconds(settings.fit_head(), width, context, sizes, timings)
-        seconds = passes * _features_seconds(stage, sizes, timings) + heads
-        stored = passes * (len(saved_weights(model)) + 4 * (sizes.train + sizes.predicted) * width)
+        costs, passes = (
+            _Costs(settings, context, sizes, timings),
+            1 if stage.is_shared else sizes.folds,
+        )
+        seconds = passes * costs.features(stage.size, settings.most_views)
+        seconds += sizes.folds * costs.head(settings.fit_head())
+        stored = passes * (costs.weight_bytes + 4 * (sizes.train + sizes.predicted) * costs.width)
         landmarks = min(sizes.train, settings.n_landmarks) * (settings.head == "kernel")
-        return Cost(seconds, stored + sizes.folds * 2 * landmarks * width)
+        return Cost(seconds, stored + sizes.folds * 2 * landmarks * costs.width)
 
     def load(
         self, settings: FrozenSettings, context: Context, folds: Sequence[Sequence[Path]]
@@ -163,31 +169,6 @@ class Frozen(Family[FrozenSettings]):
         return predict
 
 
-class Depths(nn.Module):
-    """A backbone's maps at four depths, each averaged over the whole picture and its quarters.
-
-    The last layer knows ImageNet's classes. Earlier ones keep more of what other tasks need.
-    """
-
-    def __init__(self, backbone: Any) -> None:
-        super().__init__()
-        self.backbone = backbone
-        self.widths: list[int] = []
-        """Of the parts of the features, once there have been any."""
-
-    def forward(self, pictures: Tensor) -> Tensor:
-        maps = self.backbone.forward_intermediates(pictures, intermediates_only=True)
-        # A transformer gives a map for each block, and a CNN one for each resolution.
-        maps = maps[:: -max(1, len(maps) // _DEPTHS)][:_DEPTHS]
-        parts = [
-            functional.adaptive_avg_pool2d(one, cells).flatten(1)
-            for one in maps
-            for cells in ((1, 2) if one.shape[1] <= _MOST_CHANNELS_TO_QUARTER else (1,))
-        ]
-        self.widths = [part.shape[1] for part in parts]
-        return torch.cat(parts, dim=1)
-
-
 class Features(Stage):
     def __init__(self, settings: FrozenSettings, context: Context, size: int) -> None:
         self.settings, self.context, self.size = settings, context, size
@@ -207,8 +188,9 @@ class Features(Stage):
         if settings.head == "kernel" and not hasattr(network, "forward_intermediates"):
             raise InputError(f"{settings.backbone} gives no inner maps. Use `head: linear`.")
         network = inputs.before(Depths(network) if settings.head == "kernel" else network)
-        model = Model(inputs.front, inputs.augmentation, network, Target(0), settings.tta)
-        return model.placed(self.context.layout.kind)
+        model = Model(inputs.front, inputs.augmentation, network, Target(0), settings.most_views)
+        dense.speed_up(model.placed(self.context.layout.kind))
+        return model
 
     def fit(self, fold: Fold, past: Past) -> Generator[float, None, Fitted]:
         model = self.extractor()
@@ -226,38 +208,63 @@ class Features(Stage):
         return Fitted(found, saved_weights(model), {}, speed)
 
 
-def _blank_rows(context: Context, count: int) -> tuple[NDArray[Any], NDArray[np.float32]]:
-    layout = context.layout
-    metadata = np.zeros((count, layout.metadata_width), np.float32)
-    return np.zeros((count, *layout.shape), layout.dtype), metadata
+def _ladder(settings: FrozenSettings, context: Context) -> list[tuple[int, int]]:
+    """Ever dearer sides and views. First it reaches the picture's own detail, then each in turn."""
+    stored = context.layout.shape[-1] if context.layout.kind == "image" else 0
+    most = max(stored, picture_size("auto", context.layout, Frozen.auto_sizes))
+    sides = [side for side in _SIDES[settings.has_patches :] if side <= most]
+    sides = sides if settings.size == "auto" else [settings.size]
+    views = [2**power for power in range(settings.most_views.bit_length())]
+    views = views if settings.tta == "auto" else [settings.tta]
+    ladder = [(side, views[0]) for side in sides if side <= max(sides[0], min(stored, _AMPLE_SIDE))]
+    for more, larger in zip_longest(views[1:], sides[len(ladder) :]):
+        ladder += [(ladder[-1][0], more)] if more else []
+        ladder += [(larger, ladder[-1][1])] if larger else []
+    return ladder
 
 
-def _width(extractor: Model, context: Context) -> int:
-    return int(extractor.predict_raw(*_blank_rows(context, 1)).shape[1])
+class _Costs:
+    """From one plain view at one size. The time of the features goes with their area."""
 
+    def __init__(
+        self, settings: FrozenSettings, context: Context, sizes: Sizes, timings: Path
+    ) -> None:
+        self._context, self._sizes, self._timings = context, sizes, timings
+        self._side = Frozen.auto_sizes[team.device().type][0]
+        plain = settings.model_copy(update={"size": self._side, "tta": 1})
+        extractor = cache(Features(plain, context, self._side).extractor)
 
-def _features_seconds(stage: Features, sizes: Sizes, timings: Path) -> float:
-    """Of one pass over all the rows."""
+        def known(name: str, measure: Callable[[Model], float]) -> float:
+            key = name, plain.model_dump_json(exclude=_OF_THE_HEAD)
+            return remembered(timings, key, lambda: measure(extractor()))
 
-    key = stage.settings.model_copy(update={"size": stage.size}).model_dump_json(
-        exclude=_OF_THE_HEAD
-    )
+        self._row_seconds = known("seconds", self._time_a_row)
+        self.width = int(known("width", lambda model: model.scores(self._blank(model, 1)).size))
+        self.weight_bytes = int(
+            known("bytes", lambda model: sum(one.nbytes for one in model.state_dict().values()))
+        )
 
-    def a_row() -> float:
-        model = stage.extractor()
-        raw, metadata = _blank_rows(stage.context, FEWEST_FAST_ROWS)
-        batch = through_front(model.front, raw, metadata, np.arange(FEWEST_FAST_ROWS))
+    def features(self, side: int, views: int) -> float:
+        """The seconds of one pass over all the rows."""
+        rows = self._sizes.train + self._sizes.predicted
+        return self._row_seconds * (side / self._side) ** 2 * views * rows
+
+    def head(self, head: FitLinearHead | FitKernelHead) -> float:
+        """The seconds of one fold."""
+
+        def a_product() -> float:
+            square = torch.ones(1024, 1024, device=team.device())
+            return median_seconds(lambda: dense.linear(square, square).sum().item()) / 1024**3
+
+        products = head.arithmetic(self._sizes.train, self.width, len(self._context.task.columns))
+        return products * remembered(self._timings, "a product", a_product)
+
+    def _time_a_row(self, model: Model) -> float:
+        batch = self._blank(model, FEWEST_FAST_ROWS)
         return median_seconds(lambda: model.scores(batch)) / FEWEST_FAST_ROWS / team.size()
 
-    return remembered(timings, key, a_row) * (sizes.train + sizes.predicted)
-
-
-def _head_seconds(
-    head: FitLinearHead | FitKernelHead, width: int, context: Context, sizes: Sizes, timings: Path
-) -> float:
-    def a_product() -> float:
-        square = torch.ones(1024, 1024, device=team.device())
-        return median_seconds(lambda: (square @ square).sum().item()) / len(square) ** 3
-
-    products = head.arithmetic(sizes.train, width, len(context.task.columns))
-    return products * remembered(timings, "a product", a_product)
+    def _blank(self, model: Model, count: int) -> Batch:
+        layout = self._context.layout
+        raw = np.zeros((count, *layout.shape), layout.dtype)
+        metadata = np.zeros((count, layout.metadata_width), np.float32)
+        return through_front(model.front, raw, metadata, np.arange(count))

@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ensembling.table import Scores, Task
-from trainables import team
+from trainables import dense, team
 from trainables.data.dataset import Fold, evenly
 from trainables.data.layout import Layout
-from trainables.data.pairing import Pairing, Partners
+from trainables.data.pairing import Pairing, Partners, pair_columns
 from trainables.families.base import Past, Stage
-from trainables.families.pairs import pair_columns
 from trainables.loop import DivergedError
 from trainables.model import Standardise, saved_weights
 from trainables.targets import Classes, target_for
@@ -25,6 +24,7 @@ from trainables.units import Fitted
 _STEPS, _ITERATIONS_A_STEP = 6, 10
 _RIDGES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 _SHARPNESSES = [2 ** (step / 4) for step in range(22)]
+_KNEES: tuple[float, ...] = (0.05, 0.2, 1.0)
 _SHARE_ASIDE = 0.25
 _JITTER = 1e-3
 """On the landmarks' own kernel, which copies among them would make singular."""
@@ -75,6 +75,8 @@ class KernelHead(Head):
     landmarks: Tensor
     weights: Tensor
     bias: Tensor
+    link: Tensor
+    """The sharpness and the knee that turn the sums into logits, where there are classes."""
 
     def __init__(self, width: int, task: Task, n_landmarks: int) -> None:
         super().__init__(width, task)
@@ -82,16 +84,22 @@ class KernelHead(Head):
         self.register_buffer("landmarks", torch.zeros(n_landmarks, width, dtype=torch.float16))
         self.register_buffer("weights", torch.zeros(n_landmarks, self.target.outputs))
         self.register_buffer("bias", torch.zeros(self.target.outputs))
+        self.register_buffer("link", torch.ones(2))
         self.to(team.device())
 
     def likenesses(self, standardised: Tensor) -> Tensor:
         """(rows, landmarks)"""
         rows, landmarks = standardised * self.emphasis, self.landmarks * self.emphasis
         halves = (rows.square().sum(dim=1, keepdim=True) + landmarks.square().sum(dim=1)) / 2
-        return torch.addmm(halves, rows, landmarks.T, beta=-1).exp_()
+        return dense.linear(rows, landmarks).sub_(halves).exp_()
 
     def forward(self, features: Tensor) -> Tensor:
-        return torch.addmm(self.bias, self.likenesses(self.standardise(features)), self.weights)
+        return self.linked(self.likenesses(self.standardise(features)) @ self.weights + self.bias)
+
+    def linked(self, sums: Tensor) -> Tensor:
+        """Least squares aims at probabilities, so above the knee their logarithm is taken."""
+        sharpness, knee = self.link
+        return sharpness * (sums / knee).asinh() if isinstance(self.target, Classes) else sums
 
 
 def saved_head(state: dict[str, Tensor], task: Task) -> Head:
@@ -171,7 +179,7 @@ class FitLinearHead(FitHead):
 class FitKernelHead(FitHead):
     """Least squares on the Nystrom features (Williams and Seeger 2001).
 
-    Training rows that are set aside choose the ridge, and how sharp classes' scores are.
+    Training rows that are set aside choose the ridge, and the link to classes' logits.
     """
 
     n_landmarks: int
@@ -208,7 +216,7 @@ class FitKernelHead(FitHead):
                 near = head.likenesses(training[rows])
                 basis = torch.linalg.solve_triangular(root.T, near, upper=True, left=False)
                 weighted = (basis * weights[rows, None]).T
-                grams[part] += weighted @ basis
+                grams[part] += dense.linear(weighted, basis.T)
                 moments[part] += weighted @ (targets[rows] - mean)
                 aside += [basis] * part
                 done += len(rows)
@@ -217,19 +225,12 @@ class FitKernelHead(FitHead):
         def solved(gram: Tensor, moment: Tensor, ridge: float) -> Tensor:
             return torch.cholesky_solve(moment, _cholesky(gram + ridge * identity))
 
-        target, sharpnesses, wanted = head.target, [1.0], wanted[is_aside]
-        if isinstance(target, Classes):
-            # So few rows cannot show that mistakes are rarer than one in all of them.
-            sharpnesses, wanted = _SHARPNESSES, target.smoothed(wanted, 1 / (1 + len(wanted)))
         basis = torch.cat(aside)
-        outputs = {ridge: mean + basis @ solved(grams[0], moments[0], ridge) for ridge in _RIDGES}
-        ridge, sharpness = min(
-            product(_RIDGES, sharpnesses),
-            key=lambda pair: weights[is_aside] @ target.loss(pair[1] * outputs[pair[0]], wanted),
-        )
+        sums = {ridge: mean + basis @ solved(grams[0], moments[0], ridge) for ridge in _RIDGES}
+        ridge = _calibrate(head, sums, wanted[is_aside], weights[is_aside])
         solution = solved(grams.sum(dim=0), moments.sum(dim=0), ridge)
-        head.weights.copy_(sharpness * torch.linalg.solve_triangular(root.T, solution, upper=True))
-        head.bias.copy_(sharpness * mean)
+        head.weights.copy_(torch.linalg.solve_triangular(root.T, solution, upper=True))
+        head.bias.copy_(mean)
         return self.end(head, fold, features, [])
 
     def _emphasis(self, past: Past, width: int, metadata_width: int) -> Tensor:
@@ -237,6 +238,26 @@ class FitKernelHead(FitHead):
         shares = np.pad(shares / shares.sum(), (0, width - len(shares)))
         shares[width - metadata_width :] = _METADATA_SHARE / max(1, metadata_width)
         return torch.from_numpy(shares / shares.sum()).sqrt()
+
+
+def _calibrate(
+    head: KernelHead, sums: dict[float, Tensor], wanted: Tensor, weights: Tensor
+) -> float:
+    """Gives the head the link with the least loss on these rows, and returns its ridge."""
+    target, knees, sharpnesses = head.target, _KNEES[-1:], _SHARPNESSES[:1]
+    if isinstance(target, Classes):
+        # So few rows cannot show that mistakes are rarer than one in all of them.
+        knees, sharpnesses = _KNEES, _SHARPNESSES
+        wanted = target.smoothed(wanted, 1 / (1 + len(wanted)))
+    losses = {}
+    for ridge, knee in product(sums, knees):
+        head.link.copy_(torch.tensor([1, knee]))
+        outputs = head.linked(sums[ridge])
+        for one in sharpnesses:
+            losses[ridge, one, knee] = float(weights @ target.loss(one * outputs, wanted))
+    ridge, *link = min(losses, key=losses.__getitem__)
+    head.link.copy_(torch.tensor(link))
+    return ridge
 
 
 def _cholesky(matrix: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from torch import nn
 from ensembling.errors import InputError
 from trainables import clean_signals
 from trainables.data.dataset import Sizes
+from trainables.data.pairing import pair_columns
 from trainables.families.base import Allowance, Context, Cost, Family, Predictor, Stage
 from trainables.families.inputs import Inputs, raw_signals
 from trainables.families.layers import count_layers
@@ -22,7 +23,6 @@ from trainables.families.pairs import (
     FitPairs,
     ViewFeatures,
     load_pairs,
-    pair_columns,
 )
 from trainables.families.rounds import Earlier, Pretrain, Rank, Round, n_drawn, wants_teachers
 from trainables.model import Model, read_weights, saved_weights

@@ -3,9 +3,6 @@
 from ensembling.errors import InputError
 from ensembling.metrics import METRICS
 from ensembling.table import Task
-from trainables.families.pairs import (
-    has_one_class_a_row,
-)
 from trainables.targets import Classes, target_for
 from trainables.training_settings import NetworkSettings
 
@@ -27,7 +24,7 @@ def check_phases(settings: NetworkSettings) -> None:
 
 def check_sampling(settings: NetworkSettings, task: Task) -> None:
     own = settings.sampling
-    if (own.balance != "none" or own.resample) and not has_one_class_a_row(task):
+    if (own.balance != "none" or own.resample) and not task.has_one_class_a_row:
         raise InputError(f"`sampling` balances classes, and the task is {task.kind}.")
     if len(own.final_weights) not in (0, len(task.classes)):
         raise InputError(

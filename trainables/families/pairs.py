@@ -15,13 +15,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ensembling.errors import InputError
 from ensembling.table import Scores, Task
 from trainables import team
 from trainables.best_epoch import OTHER_CHECKPOINTS
 from trainables.data.dataset import Fold, Rows, evenly
-from trainables.data.layout import Layout, PairColumns
-from trainables.data.pairing import Pairing, Partners
+from trainables.data.layout import Layout
+from trainables.data.pairing import Pairing, Partners, pair_columns
 from trainables.digests import seed_from
 from trainables.families.base import Context, Past, Predictor, Stage
 from trainables.families.features import all_features
@@ -38,14 +37,6 @@ from trainables.units import Fitted
 
 _ROWS_TO_STANDARDISE = 4096
 _DROPS = (0.6, 0.8, 0.9)
-
-
-def pair_columns(layout: Layout) -> PairColumns:
-    if layout.pairs is None:
-        raise InputError(
-            "pairing rows needs `group` and `side` under `data`, such as the patient and the eye."
-        )
-    return layout.pairs
 
 
 class Checkpoints:
@@ -199,17 +190,13 @@ class FitPairs(Stage):
             torch.from_numpy(fold.train_weights).float().to(device),
             len(fold.train_rows),
             labels=fold.train_labels,
-            balanced=own.balanced if has_one_class_a_row(fold.task) else 0,
+            balanced=own.balanced if fold.task.has_one_class_a_row else 0,
             uniform=own.uniform,
         )
         decay = RateDecay(kind="steps", at_epochs=tuple(round(at * own.epochs) for at in _DROPS))
         rules = Rules(rate_decay=decay, l1_penalty=own.l1_penalty, l2_penalty=own.l2_penalty)
         schedule = Schedule(learning_rate=own.learning_rate, warm_up=0)
         return Phase(examples, model.target.loss, own.epochs, own.batch_size, schedule, 0, 0, rules)
-
-
-def has_one_class_a_row(task: Task) -> bool:
-    return task.kind in ("binary", "multiclass", "ordinal")
 
 
 def load_pairs(
