@@ -1,6 +1,7 @@
 """Blending from start to finish, in memory: members in, a scored blend out."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from ensembling.cross_fit import CrossFit, splits_groups
 from ensembling.errors import InputError, look_up, some_of
 from ensembling.leaderboard import FEW_GROUPS, Leaderboard, simulate
 from ensembling.metrics import METRICS
-from ensembling.metrics.base import Answers
+from ensembling.metrics.base import Answers, perfect_scores
 from ensembling.options import BlendOptions
 from ensembling.parallel import in_parallel
 from ensembling.pool import Pool
@@ -169,6 +170,16 @@ def _is_reversed(truth: Truth, member: Member) -> bool:
         return bool(np.corrcoef(truth.labels, member.oof[:, 0])[0, 1] < -4 / np.sqrt(len(truth)))
 
 
+def _beats_a_constant(outcome: Outcome) -> bool:
+    task, truth, metric = outcome.pool.task, outcome.pool.truth, outcome.pool.metric
+    mean = np.average(perfect_scores(task, truth.labels), axis=0, weights=truth.weights)
+    with suppress(InputError):  # A user's metric may refuse it.
+        constant = metric.score(task, truth, np.tile(mean, (len(truth), 1)))
+        if metric.sign * outcome.score <= metric.sign * constant:
+            return False
+    return True
+
+
 def _warnings(outcome: Outcome) -> Iterator[str]:
     truth, board = outcome.problem.train, outcome.leaderboard
     n_groups = len(truth) if truth.groups is None else len(np.unique(truth.groups))
@@ -177,6 +188,8 @@ def _warnings(outcome: Outcome) -> Iterator[str]:
         yield f"The interval is rough: there are only {n_groups} {units}."
     if outcome.problem.task.kind == "detection" and outcome.score == 0:
         yield "No box was found. A detector may need more epochs; a file, other coordinates."
+    elif outcome.problem.task.kind != "detection" and not _beats_a_constant(outcome):
+        yield "The blend is no better than a constant. Its members may need more training."
     if splits_groups(truth):
         yield (
             "Some groups lie in several of the members' folds. If the test set has other groups,"

@@ -109,7 +109,9 @@ class Driver:
             return None
         record = self._waiting.popleft()
         if not record.folds and self.search.wants_teachers(record):
-            record.teachers = teachers_of(self.search.spaces, self.records)
+            late = {r.space for r in self.records if r.number in self.planner.put_off}
+            spaces = [space for space in self.search.spaces if space.name not in late]
+            record.teachers = teachers_of(spaces, self.records)
         is_refit = record.can_blend
         first, last = len(record.folds), self._last_fold(record)
         folds = [ALL_ROWS] if is_refit else range(first, last if first < last else self.n_folds)
@@ -142,8 +144,9 @@ class Driver:
             record.teachers = [(teacher.family, teacher.settings) for teacher in report.teachers]
             record.cut_for_budget = self.budget.seconds if report.is_cut else record.cut_for_budget
             self.planner.on_resolved(record, report, running.job.allowance)
-            if record.resolved is None:
-                self._waiting.appendleft(self.running.pop(number).record)
+            if record.resolved is None:  # It starts again: now, or else in a later run.
+                del self.running[number]
+                self._waiting.extendleft([record] * (number not in self.planner.put_off))
                 return False
         elif report.watched is not None and self._may_race(running):
             curves = map(self._first_curve, self._rivals(record)[-_MOST_RIVAL_CURVES:])
@@ -163,7 +166,7 @@ class Driver:
         has_ended = record.state != "unfinished" and (has_news or not running.is_refit)
         to_go = running.seconds_to_go if running.job.deadline is None else 0  # It is hurrying.
         in_time = self.budget.allows_finishing_in(to_go) or not self._has_result()
-        if has_ended or report.error or not in_time or number in self.planner.put_off:
+        if has_ended or report.error or not in_time:
             del self.running[number]
         if has_ended and self._proposer:
             self._proposer.tell(record)
@@ -171,6 +174,11 @@ class Driver:
             self._save(record)
         if has_ended:
             self._weights.trim(self.records)
+        if has_ended and not (
+            self.running or self.can_blend()
+        ):  # What they gave way to has failed.
+            self._waiting.extend(r for r in self.records if r.number in self.planner.put_off)
+            self.planner.put_off.clear()
         if self.budget.spent > self.workspace.manifest.seconds_spent + 5:
             self._save_time(self.budget.spent)
         return number in self.running

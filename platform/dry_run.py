@@ -55,7 +55,7 @@ class Plan:
             cost = f"{clock(trial.seconds)} and {trial.disk_bytes / 1e6:,.0f} MB"
             yield f"  {trial.space}: {points}; its default takes {cost}  {adapted}".rstrip()
         if self.has_scouts:
-            yield "Short scouts come first, on one fold. These figures are for the long members."
+            yield "Short trials on one fold come first. These figures are for the long ones after."
         yield (
             f"About {self.trials:,} trials, {clock(self.seconds)} and "
             f"{self.disk_bytes / 1e9:.2f} GB of disk. Nothing was trained or written."

@@ -3,6 +3,7 @@
 import shlex
 from pathlib import Path
 
+from ensembling.errors import some_of
 from platform.driver import Driver
 from platform.progress import Progress, tally_of
 from platform.s3.urls import shown
@@ -25,6 +26,13 @@ def introduce(driver: Driver, progress: Progress) -> None:
     if driver.records:
         spent = clock(driver.workspace.manifest.seconds_spent)
         progress.say(f"Resuming after {spent}: {tally_of(driver.records)}")
+
+
+def conclude(driver: Driver, progress: Progress) -> None:
+    progress.say(f"Trials: {tally_of(driver.records) or 'none'}.")
+    unfinished = (r for r in driver.records if r.state == "unfinished" and driver.search.holds(r))
+    if (late := [record.name for record in unfinished]) and not driver.interrupted:
+        progress.say(f"There was no time to finish {some_of(late)}. A larger --budget goes on.")
 
 
 def next_steps(driver: Driver, folder: Path, progress: Progress) -> None:

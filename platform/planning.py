@@ -186,11 +186,12 @@ class Planner:
             if report.is_cut and report.seconds > self._budget.left and self._has_other(record):
                 if record.is_default:
                     self.put_off.add(record.number)
+                    record.resolved = record.cut_for_budget = None
                 else:
                     record.state = "pruned"
         elif is_over and record.is_default and record.number not in self._too_slow_to_scout:
             space = self._search.space_of(record)
-            if space and self.is_starved(space):
+            if space and self.is_starved(space) and self.slots >= len(self._search.spaces):
                 self._too_slow_to_scout.add(record.number)
                 record.resolved, record.is_scout = None, False
 

@@ -54,7 +54,7 @@ class Progress:
             self._say_once("Stopping, which takes a few seconds. Every finished fold is kept.")
         if driver.budget.left < 0 and not driver.can_blend():
             self._say_once(
-                "The budget is spent. Going on until one trial is complete; Ctrl-C stops."
+                "The budget is spent. Going on until one trial has finished; Ctrl-C stops."
             )
         if time.monotonic() < self._shown + (
             _SECONDS_A_FRAME if self._live else _SECONDS_A_PLAIN_LINE

@@ -21,7 +21,7 @@ from platform.dry_run import Plan, plan_for
 from platform.mlflow_store import OutageError, explaining_outages
 from platform.nodes import Cluster, launched_from
 from platform.preparing import prepare
-from platform.progress import Progress, tally_of
+from platform.progress import Progress
 from platform.records import TrialRecord
 from platform.spec import Search, load_search
 from platform.tracking import LiveMirror, open_store
@@ -69,7 +69,7 @@ def search(
             _train(driver, address, progress)
         else:
             progress.say("The search is done. A larger --budget or --trials extends it.")
-        progress.say(f"Trials: {tally_of(driver.records) or 'none'}.")
+        narration.conclude(driver, progress)
         _check_there_are_members(driver, progress)
         result = _blend(driver, folder)
         if loaded.spec.refit:

@@ -88,7 +88,8 @@ class Starter:
     def _pretrained(self, inputs: list[str]) -> list[str]:
         problem = self.problem
         rows = len(problem.train) + (0 if problem.test_ids is None else len(problem.test_ids))
-        if rows > _MOST_ROWS_FOR_FEATURES:
+        has_room = rows <= _MOST_ROWS_FOR_FEATURES
+        if not (has_room or self.gpu):
             return []
         names = self.available(
             [*(_GPU_BACKBONES if self.gpu else _CPU_BACKBONES), _SELF_SUPERVISED]
@@ -109,7 +110,7 @@ class Starter:
             "  learning_rate: {range: [0.0001, 0.002], log: true}",
             *inputs,
         ]
-        return frozen * bool(names) + fine_tuning * bool(tuned)
+        return frozen * bool(names and has_room) + fine_tuning * bool(tuned)
 
     def _image_augmentation(self) -> list[str]:
         likeliest, *others = self.measured.symmetries

@@ -194,7 +194,7 @@ def _next_steps(status: Status) -> Iterator[tuple[str, str]]:
     if status.is_live:
         return
     if status.trials["unfinished"] or not status.best:
-        yield "the same search again", "go on from here"
+        yield "the same search again, with more --budget if that is spent", "go on from here"
     else:
         yield "the same search with a larger --budget or --trials", "go further"
 

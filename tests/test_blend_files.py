@@ -125,3 +125,17 @@ def test_mistakes_are_refused_and_nothing_is_touched(changes, message, written, 
     with pytest.raises(InputError, match=message):
         blend(**changes)
     assert {file: file.is_file() and file.read_bytes() for file in tmp_path.rglob("*")} == before
+
+
+@pytest.mark.parametrize("slope", [0, 1])
+def test_a_blend_that_has_learnt_nothing_says_so(tmp_path, slope):
+    rng, folder = np.random.default_rng(0), tmp_path / "oof"
+    labels = pd.DataFrame({"id": range(200), "target": rng.normal(size=200)})
+    labels.to_csv(tmp_path / "train.csv", index=False)
+    folder.mkdir()
+    guesses = labels.assign(target=slope * labels.target + rng.normal(0, 0.3, 200))
+    guesses.to_csv(folder / "a.csv", index=False)
+    result = unshaken.blend(
+        tmp_path / "out", oof=folder, target=tmp_path / "train.csv", metric="rmse"
+    )
+    assert any("no better than" in note for note in result.notes) == (slope == 0)

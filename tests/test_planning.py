@@ -11,12 +11,15 @@ from ensembling.table import Task, Truth
 from platform.contributions import Contributions
 from platform.planning import folds_to_run
 from platform.racing import is_hopeless
+from platform.slots import Slots
 from tests.samples import prepared, quick, run_here, search_here, spec
 from trainables import timing
 from trainables.families import frozen
 from trainables.families.rounds import NetworkStage
 from trainables.loop import DivergedError
+from trainables.messages import Report
 from trainables.stepping import Stepper
+from trainables.trial import Runner
 from trainables.units import Fitted
 
 ROW_SECONDS = 0.005
@@ -124,7 +127,23 @@ def test_a_default_that_cannot_end_in_time_waits_for_a_larger_budget(
     (waiting,) = (record for record in driver.records if record.space == "frozen")
     assert (waiting.state, waiting.wall_seconds) == ("unfinished", 0)
     assert members_of(driver)
-    assert search(60).records[waiting.number].can_blend
+    assert search(60).records[waiting.number].wall_seconds == 0
+    later = search(3000).records[waiting.number]
+    assert (later.can_blend, later.resolved["size"]) == (True, 128)
+
+
+def test_a_default_that_was_put_off_runs_if_all_else_fails(images, tmp_path, monkeypatch):
+    monkeypatch.setattr(frozen._Costs, "_time_a_row", lambda *_: 1000.0)
+    families = {
+        "plain_cnn": quick("plain_cnn", epochs="auto"),
+        "frozen": quick("frozen") | {"size": "auto", "l2": {"range": [10, 100]}},
+    }
+    driver, runner = prepared(spec(images, families, budget="10m"), tmp_path), Runner()
+    (network, _), (number, job) = (driver.next_job(Slots(count=2, most=2)) for _ in range(2))
+    runner.start(job)
+    assert not driver.on_report(number, runner.advance())
+    driver.on_report(network, Report(error="ValueError: no"))
+    assert run_here(driver, until=lambda d: d.can_blend()).records[number].can_blend
 
 
 def test_a_little_more_time_keeps_the_folds_and_much_more_adds_to_them(world, images, tmp_path):

@@ -94,7 +94,7 @@ def _run_trial(job: Job, home: Home) -> Generator[Report, None, None]:
     memory.limit(job.gpu_share, job.micro_batches)
     dataset = _open_dataset(home.data, job.data_key)
     context = Context(dataset.layout, dataset.problem.task, home.pretrained)
-    allowance = job.allowance.as_of(time.time())
+    allowance = job.allowance.as_of(team.agree(time.time()))
 
     def resolve(recipe: Recipe, wants_cost: bool = False) -> tuple[Recipe, Chain, Report]:
         family, sizes = family_named(recipe.family, recipe.code), replace(dataset.sizes, folds=1)

@@ -230,7 +230,9 @@ class _Costs:
         self, settings: FrozenSettings, context: Context, sizes: Sizes, timings: Path
     ) -> None:
         self._context, self._sizes, self._timings = context, sizes, timings
-        self._side = Frozen.auto_sizes[team.device().type][0]
+        usual = Frozen.auto_sizes[team.device().type][0]
+        # A backbone with patches may take no other size than the one that it is given.
+        self._side = settings.size if settings.has_patches and settings.size != "auto" else usual
         plain = settings.model_copy(update={"size": self._side, "tta": 1})
         extractor = cache(Features(plain, context, self._side).extractor)
 
