@@ -11,6 +11,7 @@ SAFE_SHARE = 0.95
 """Of the time left, since a trial's speed is only an estimate."""
 MOST_WAVES = 4
 """That are all given time. Trying more would leave none of them time to learn."""
+_SHARED_OF_TRIAL = 0.6
 _GRACE = 0.08
 
 
@@ -47,5 +48,6 @@ class Budget:
         return Allowance(
             first_stage=share * self.seconds / folds,
             all_stages=max(1e-3, SAFE_SHARE * self.left / folds),
+            once=max(1e-3, min(_SHARED_OF_TRIAL * share * self.seconds, self.left)),
             span=self.span,
         )

@@ -12,7 +12,7 @@ import torch
 from joblib import cpu_count
 
 from platform.budget import Budget
-from platform.planning import SHARED_STAGE, folds_to_run, is_planned
+from platform.planning import folds_to_run, is_planned
 from platform.preparing import check_search
 from platform.slots import Slots, share_out
 from platform.spec import Search
@@ -80,7 +80,6 @@ def plan_for(search: Search, source: Source) -> Plan:
             sizes, folds=folds_to_run(spec.screen, sizes.folds, problem.train, sound_folds)
         )
         allowance = budget.allowance(search.most_trials / slots.count, sizes.folds)
-        allowance.once = SHARED_STAGE * budget.seconds if has_plan else None
         for space in search.spaces:
             asked, family = space.settings(space.default()), space.family
             settings = family.resolve(asked, context, sizes, allowance, Path(timings))

@@ -30,9 +30,12 @@ _EXPLORING = {"tight": 0.3, "in vain": 0.5, "ample": 0.55, "with whole trials": 
 # In folds of the least sound training.
 _SCOUT_LENGTH = 3
 _FEWEST_TO_SCOUT, _AMPLE = 10, 100
+_TEACHER_LENGTH = 0.6
 _FOLD_LENGTH = 48
 """The budget that a fold is given before another is added. Until then larger networks do better."""
 
+_MANY_ROWS = 10_000
+"""On fewer, one long training overfits, and a member with its student does better."""
 _ROWS_TO_JUDGE, _GROUPS_TO_JUDGE = 2000, 10
 _MEMBER_LENGTH = 1.5
 """At the least, beside a scout."""
@@ -120,14 +123,19 @@ class Planner:
         return self._budget.seconds < _FEWEST_TO_SCOUT * self._sound.get(space.name, 0)
 
     def member_waves(self, space: Space) -> int:
-        """That one slot still has time for, each clearly longer than a scout."""
-        budget, scouts = self._budget, (r for r in self.trials_of(space.name) if r.is_scout)
-        scout = max((record.folds[0].seconds for record in scouts if record.folds), default=0)
-        # A student goes on from its member's weights, so the two are one long training.
-        length = _MEMBER_LENGTH / (1 + self.has_students)
-        most = budget.left // max(1e-3, length * scout * self.n_folds)
-        waves = min(math.ceil(budget.left / (TRIAL_SHARE * budget.seconds)), int(most))
-        return 1 if self.is_starved(space) else max(1, waves)
+        """That one slot still has time for."""
+        if not self.is_starved(space):
+            scouts = (r for r in self.trials_of(space.name) if r.is_scout and r.folds)
+            scout = max((record.folds[0].seconds for record in scouts), default=0)
+            # A student goes on from its member's weights, so the two are one long training.
+            shortest = _MEMBER_LENGTH * scout / (1 + self.has_students)
+        elif self.has_students and len(self._workspace.problem.train) < _MANY_ROWS:
+            shortest = _TEACHER_LENGTH * self._sound[space.name]
+        else:
+            return 1
+        left = self._budget.left
+        most = int(left // max(1e-3, shortest * self.n_folds))
+        return max(1, min(most, math.ceil(left / (TRIAL_SHARE * self._budget.seconds))))
 
     def member_seconds(self, space: Space) -> float:
         """For each fold."""

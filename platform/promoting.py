@@ -66,8 +66,9 @@ class Promoter:
         if not self.planner.has_students or self.planner.member_waves(space) > 1:
             return None
         taught = {record.parent for record in own}
-        members = (r for r in own if r.parent is not None and r.number not in taught)
-        for parent in filter(self._is_whole, members):
+        members = [r for r in own if r.parent is not None]
+        members = members or [r for r in own if r.is_default and not r.is_scout]
+        for parent in (r for r in members if r.number not in taught and self._is_whole(r)):
             time = self.planner.member_seconds(space) / parent.folds[0].seconds
             resolved = space.family.settings.model_validate(parent.resolved)
             if settings := space.family.as_student(resolved, time, self.test_share):

@@ -218,7 +218,7 @@ def test_the_last_member_learns_from_the_test_rows_only_if_asked(world, images, 
         assert [fold.units[0] for fold in student.folds] == [f.units[0] for f in parent.folds]
 
 
-@pytest.mark.parametrize("budget", [140, 200, 300])
+@pytest.mark.parametrize("budget", [100, 140, 300])
 def test_a_tight_budget_leaves_time_for_a_student(world, images, tmp_path, budget):
     driver = search_here(open_ended(images, budget, learn_from_test=True), tmp_path)
     assert any(member.resolved["pseudo_label"]["rounds"] for member in members_of(driver))
@@ -330,3 +330,10 @@ def test_the_running_blend_has_the_weights_that_a_grid_finds(seed):
     found = [100 * blend.weights.get(number, 0) for number in range(3)]
     assert found == pytest.approx(grid[errors.argmin()], abs=1)
     assert blend.blend_error == pytest.approx(errors.min(), rel=1e-3)
+
+
+def test_frozen_features_fit_the_budget_where_there_is_no_plan(images, tmp_path, monkeypatch):
+    monkeypatch.setattr(frozen._Costs, "_time_a_row", lambda *_: 8.0)
+    space = quick("frozen", augment={"symmetry": "dihedral"}) | {"size": "auto", "tta": "auto"}
+    (record,) = search_here(spec(images, {"frozen": space}, budget="10m"), tmp_path).records
+    assert (record.resolved["size"], record.resolved["tta"]) == (64, 2)

@@ -50,8 +50,8 @@ class FrozenSettings(Backbone, Sized):
     )
     tta: Views | Literal["auto"] = Field(
         1,
-        description="Views whose features are averaged. `auto` is one for each symmetry, or in a "
-        "planned search as many of those as fit.",
+        description="Views whose features are averaged. `auto` is one for each symmetry, or with "
+        "a budget as many of those as fit.",
     )
     head: Literal["linear", "kernel"] = Field(
         "linear",
@@ -67,7 +67,7 @@ class FrozenSettings(Backbone, Sized):
     landmarks: Count | Literal["auto"] = Field(
         "auto",
         description="The most training rows that a new row is compared with. "
-        "`auto` is 2,048, or in a planned search from 1,024 to 8,192.",
+        "`auto` is 2,048, or with a budget from 1,024 to 8,192.",
         json_schema_extra=only_when(head="kernel"),
     )
     partner: bool = Field(
