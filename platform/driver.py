@@ -174,9 +174,8 @@ class Driver:
             self._save(record)
         if has_ended:
             self._weights.trim(self.records)
-        if has_ended and not (
-            self.running or self.can_blend()
-        ):  # What they gave way to has failed.
+        if has_ended and not (self.running or self.can_blend()):
+            # What these gave way to has failed.
             self._waiting.extend(r for r in self.records if r.number in self.planner.put_off)
             self.planner.put_off.clear()
         if self.budget.spent > self.workspace.manifest.seconds_spent + 5:

@@ -34,9 +34,9 @@ _TEACHER_LENGTH = 0.6
 _FOLD_LENGTH = 48
 """The budget that a fold is given before another is added. Until then larger networks do better."""
 
-_MANY_ROWS = 10_000
-"""On fewer, one long training overfits, and a member with its student does better."""
 _ROWS_TO_JUDGE, _GROUPS_TO_JUDGE = 2000, 10
+_MANY_ROWS = 10_000
+"""On fewer, one long training may overfit, so even a starved space keeps time for a student."""
 _MEMBER_LENGTH = 1.5
 """At the least, beside a scout."""
 _OVER_ALLOWANCE, _MOST_OVER = 1.5, 4

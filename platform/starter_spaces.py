@@ -47,6 +47,7 @@ class Starter:
         return [
             *folds,
             "screen: auto # Run only as many of the folds as suit the budget.",
+            "blend: {method: weights} # Members that differ this much in skill suit no plain mean.",
             *[student] * (n_test >= _TEST_SHARE_TO_LEARN_FROM * len(self.problem.train)),
         ]
 

@@ -134,10 +134,8 @@ class Frozen(Family[FrozenSettings]):
 
     def cost(self, settings: FrozenSettings, context: Context, sizes: Sizes, timings: Path) -> Cost:
         stage = Features(settings, context, self.size(settings, context))
-        costs, passes = (
-            _Costs(settings, context, sizes, timings),
-            1 if stage.is_shared else sizes.folds,
-        )
+        costs = _Costs(settings, context, sizes, timings)
+        passes = 1 if stage.is_shared else sizes.folds
         seconds = passes * costs.features(stage.size, settings.most_views)
         seconds += sizes.folds * costs.head(settings.fit_head())
         stored = passes * (costs.weight_bytes + 4 * (sizes.train + sizes.predicted) * costs.width)
