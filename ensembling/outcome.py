@@ -188,8 +188,6 @@ def _warnings(outcome: Outcome) -> Iterator[str]:
         yield f"The interval is rough: there are only {n_groups} {units}."
     if outcome.problem.task.kind == "detection" and outcome.score == 0:
         yield "No box was found. A detector may need more epochs; a file, other coordinates."
-    elif outcome.problem.task.kind != "detection" and not _beats_a_constant(outcome):
-        yield "The blend is no better than a constant. Its members may need more training."
     if splits_groups(truth):
         yield (
             "Some groups lie in several of the members' folds. If the test set has other groups,"
@@ -203,6 +201,8 @@ def _warnings(outcome: Outcome) -> Iterator[str]:
             f"Every member scores {negative!r} higher than {positive!r}. Predictions should be"
             f" the probability of {positive!r}."
         )
+    elif outcome.problem.task.kind != "detection" and not _beats_a_constant(outcome):
+        yield "The blend is no better than a constant. Its members may need more training."
     if outcome.problem.holdout is not None:
         used = (one for one in outcome.members if one.name in outcome.blend.members)
         if without := [one.name for one in used if one.holdout is None]:
