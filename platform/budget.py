@@ -48,6 +48,11 @@ class Budget:
         return Allowance(
             first_stage=share * self.seconds / folds,
             all_stages=max(1e-3, SAFE_SHARE * self.left / folds),
-            once=max(1e-3, min(_SHARED_OF_TRIAL * share * self.seconds, self.left)),
+            once=max(1e-3, min(self.for_shared_stages(share * self.seconds), self.left)),
             span=self.span,
         )
+
+    @staticmethod
+    def for_shared_stages(trial_seconds: float) -> float:
+        """The rest of a trial's time is for its folds."""
+        return max(1e-3, _SHARED_OF_TRIAL * trial_seconds)

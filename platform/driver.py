@@ -109,8 +109,7 @@ class Driver:
             return None
         record = self._waiting.popleft()
         if not record.folds and self.search.wants_teachers(record):
-            late = {r.space for r in self.records if r.number in self.planner.put_off}
-            spaces = [space for space in self.search.spaces if space.name not in late]
+            spaces = [one for one in self.search.spaces if one.name not in self.planner.put_off]
             record.teachers = teachers_of(spaces, self.records)
         is_refit = record.can_blend
         first, last = len(record.folds), self._last_fold(record)
@@ -140,14 +139,16 @@ class Driver:
         running.reported = now
         self._placing.learn(record, report)
         if report.resolved is not None:  # Until now its worker may have been starting.
-            running.started, running.is_placed, record.resolved = now, True, report.resolved
+            running.started, running.is_placed = now, True
+            verdict = self.planner.verdict(record, report, running.job.allowance)
+            if verdict in ("resolve anew", "put off"):
+                del self.running[number]
+                self._waiting.extendleft([record] * (verdict == "resolve anew"))
+                return False
+            record.resolved = report.resolved
             record.teachers = [(teacher.family, teacher.settings) for teacher in report.teachers]
             record.cut_for_budget = self.budget.seconds if report.is_cut else record.cut_for_budget
-            self.planner.on_resolved(record, report, running.job.allowance)
-            if record.resolved is None:  # It starts again: now, or else in a later run.
-                del self.running[number]
-                self._waiting.extendleft([record] * (number not in self.planner.put_off))
-                return False
+            record.state = "pruned" if verdict == "prune" else record.state
         elif report.watched is not None and self._may_race(running):
             curves = map(self._first_curve, self._rivals(record)[-_MOST_RIVAL_CURVES:])
             if is_hopeless(*report.watched, [curve for curve in curves if curve]):
@@ -176,7 +177,7 @@ class Driver:
             self._weights.trim(self.records)
         if has_ended and not (self.running or self.can_blend()):
             # What these gave way to has failed.
-            self._waiting.extend(r for r in self.records if r.number in self.planner.put_off)
+            self._waiting.extend(self.planner.put_off.values())
             self.planner.put_off.clear()
         if self.budget.spent > self.workspace.manifest.seconds_spent + 5:
             self._save_time(self.budget.spent)

@@ -24,7 +24,6 @@ from trainables.messages import Allowance, Report
 _LONGEST_SCOUT, _SHORTEST_SCOUT = 1 / 25, 1 / 200
 _LONGEST_WHOLE_TRIAL = 1 / 20
 """One that would take more on all its folds is a scout."""
-SHARED_STAGE = 0.25
 _EXPLORING = {"tight": 0.3, "in vain": 0.5, "ample": 0.55, "with whole trials": 0.8}
 
 # In folds of the least sound training.
@@ -35,7 +34,7 @@ _FOLD_LENGTH = 48
 """The budget that a fold is given before another is added. Until then larger networks do better."""
 
 _ROWS_TO_JUDGE, _GROUPS_TO_JUDGE = 2000, 10
-_MANY_ROWS = 10_000
+_ROWS_NOT_TO_OVERFIT = 10_000
 """On fewer, one long training may overfit, so even a starved space keeps time for a student."""
 _MEMBER_LENGTH = 1.5
 """At the least, beside a scout."""
@@ -44,6 +43,8 @@ _MOST_LENGTHENING = 3
 """Of scouts that learn nothing."""
 _TRUST_IN_TIMING = 2.0
 """The seconds of training that count as much as timing a few steps does."""
+
+Verdict = Literal["train", "prune", "put off", "resolve anew"]
 
 
 def is_planned(search: Search, problem: Problem, slots: int) -> bool:
@@ -82,8 +83,8 @@ class Planner:
         """Where the budget of an earlier run ended."""
         self.slots = 1
         """The most trials that can run at once."""
-        self.put_off: set[int] = set()
-        """Defaults that could not end in time, even at their smallest. A later run takes them."""
+        self.put_off: dict[str, TrialRecord] = {}
+        """By space: defaults too slow to end in time at their smallest. A later run takes them."""
         self.has_learnt = False
         """Whether any trial has. Until then there is nothing worth training for longer."""
         self.n_folds = self._folds(math.inf if math.isinf(budget.seconds) else None)
@@ -129,7 +130,7 @@ class Planner:
             scout = max((record.folds[0].seconds for record in scouts), default=0)
             # A student goes on from its member's weights, so the two are one long training.
             shortest = _MEMBER_LENGTH * scout / (1 + self.has_students)
-        elif self.has_students and len(self._workspace.problem.train) < _MANY_ROWS:
+        elif self.has_students and len(self._workspace.problem.train) < _ROWS_NOT_TO_OVERFIT:
             shortest = _TEACHER_LENGTH * self._sound[space.name]
         else:
             return 1
@@ -158,8 +159,8 @@ class Planner:
                 seconds *= min(1 + n_vain / 2, _MOST_LENGTHENING)
             seconds = min(seconds, budget.left / self.n_folds / 2)  # A member must be longer.
         seconds = max(1e-3, seconds * self._foreseen[record.space] / self._took[record.space])
-        share = SHARED_STAGE * (1 if record.is_default else min(1, max(0.3, 2 * weight)))
-        once = max(1e-3, min(share * budget.seconds, 0.6 * budget.left))
+        share = TRIAL_SHARE * (1 if record.is_default else min(1, max(0.3, 2 * weight)))
+        once = budget.for_shared_stages(min(share * budget.seconds, budget.left))
         return Allowance(all_stages=seconds, once=once, span=budget.span)
 
     def deadline(self, record: TrialRecord) -> float | None:
@@ -170,38 +171,30 @@ class Planner:
             self._budget.span[1] if space.family.can_lengthen(space.settings_of(record)) else None
         )
 
-    def on_resolved(self, record: TrialRecord, report: Report, allowance: Allowance) -> None:
-        """By its cost, makes it a scout, prunes it, puts it off, or has it resolved anew."""
+    def verdict(self, record: TrialRecord, report: Report, allowance: Allowance) -> Verdict:
+        """What becomes of a trial now that its cost is known. It may also be made a scout."""
         if report.seconds is None or record.folds or record.is_chosen:
-            return
-        allowed = allowance.once
+            return "train"
+        is_network = report.sound_seconds is not None
         if report.sound_seconds is not None:
-            record.sound_seconds, allowed = report.sound_seconds, allowance.all_stages
-            self._expected[record.number] = report.seconds
-            self._sound.setdefault(record.space, report.sound_seconds)
-            if not self._is_settled:
-                self._settle(report.sound_seconds)
-            whole = self.n_folds * report.seconds
-            is_slight = report.is_cut or whole > _LONGEST_WHOLE_TRIAL * self._budget.seconds
-            # The first trial is no scout where no longer one could follow it.
-            has_sequel = not record.is_default or _MEMBER_LENGTH * whole < self._budget.left
-            record.is_scout = record.parent is None and is_slight and has_sequel
-        is_over = report.is_cut and report.seconds > _OVER_ALLOWANCE * (allowed or math.inf)
+            self._size_up(record, report.seconds, report.sound_seconds, report.is_cut)
+        if not report.is_cut:
+            return "train"
+        allowed = allowance.all_stages if is_network else allowance.once
+        is_over = report.seconds > _OVER_ALLOWANCE * (allowed or math.inf)
         is_spared = record.is_default or record.parent is not None
         if is_over and not is_spared and any(r.can_blend for r in self.trials_of(record.space)):
-            record.state = "pruned"
-        elif report.sound_seconds is None:
-            if report.is_cut and report.seconds > self._budget.left and self._has_other(record):
-                if record.is_default:
-                    self.put_off.add(record.number)
-                    record.resolved = record.cut_for_budget = None
-                else:
-                    record.state = "pruned"
-        elif is_over and record.is_default and record.number not in self._too_slow_to_scout:
-            space = self._search.space_of(record)
-            if space and self.is_starved(space) and self.slots >= len(self._search.spaces):
-                self._too_slow_to_scout.add(record.number)
-                record.resolved, record.is_scout = None, False
+            return "prune"
+        if not is_network and report.seconds > self._budget.left and self._has_other(record):
+            if not record.is_default:
+                return "prune"
+            self.put_off[record.space] = record
+            return "put off"
+        if is_network and is_over and self._may_skip_scouting(record):
+            self._too_slow_to_scout.add(record.number)
+            record.is_scout = False
+            return "resolve anew"
+        return "train"
 
     def seconds_of(self, record: TrialRecord) -> float:
         """What a running trial is expected to take in all, or 0 if that is not known."""
@@ -214,6 +207,24 @@ class Planner:
 
     def trials_of(self, space: str) -> list[TrialRecord]:
         return [record for record in self._records if record.space == space]
+
+    def _size_up(self, record: TrialRecord, seconds: float, sound: float, is_cut: bool) -> None:
+        """Both times are for a fold."""
+        record.sound_seconds, self._expected[record.number] = sound, seconds
+        self._sound.setdefault(record.space, sound)
+        if not self._is_settled:
+            self._settle(sound)
+        whole = self.n_folds * seconds
+        is_slight = is_cut or whole > _LONGEST_WHOLE_TRIAL * self._budget.seconds
+        # The first trial is no scout where no longer one could follow it.
+        has_sequel = not record.is_default or _MEMBER_LENGTH * whole < self._budget.left
+        record.is_scout = record.parent is None and is_slight and has_sequel
+
+    def _may_skip_scouting(self, record: TrialRecord) -> bool:
+        space = self._search.space_of(record)
+        if space is None or not record.is_default or record.number in self._too_slow_to_scout:
+            return False
+        return self.is_starved(space) and self.slots >= len(self._search.spaces)
 
     def _has_other(self, record: TrialRecord) -> bool:
         """Whether another trial has a result, or will shorten itself to have one in time."""

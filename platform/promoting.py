@@ -48,7 +48,7 @@ class Promoter:
             return student
         parent = next(filter(space.holds, self._parents(space, own)), None)
         # Scouts alone would leave the other folds without a model.
-        coming = (r for r in self.records if r.number not in self.planner.put_off)
+        coming = (r for r in self.records if r is not self.planner.put_off.get(r.space))
         is_needed = not any(self._is_whole(r) or r.state == "unfinished" for r in coming)
         if parent is None:
             return None

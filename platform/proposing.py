@@ -156,7 +156,7 @@ class Proposer:
         failures = sum(_SETTINGS_FAULT if record.is_to_avoid else 1 for record in failed)
         if failures >= _FAILURES_TO_GIVE_UP and not any(record.folds for record in trials):
             return False
-        if any(record.number in self._planner.put_off for record in trials):
+        if space.name in self._planner.put_off:
             return False
         if not self._explores(space):
             # A space whose every point has had its full training is done.

@@ -65,19 +65,16 @@ class Sampler:
 
     def ask(self, number: int) -> tuple[Point, bool] | None:
         """A point not tried before and whether it is the default, or None if none is left."""
-        default = self.space.default()
-        if self._may_try(default):
+        if self._may_try(default := self.space.default()):
             return self._take(number, *self._draw(default)), True
         # So few would all be drawn at random, and people list the likeliest first.
-        for point in self.space.grid() if self.space.size <= _RANDOM_TRIALS else ():
-            if self._may_try(point):
-                return self._take(number, *self._draw(point)), False
-        for _ in range(_TRIES_FOR_A_NEW_POINT):
+        is_few = self.space.size <= _RANDOM_TRIALS
+        for _ in range(0 if is_few else _TRIES_FOR_A_NEW_POINT):
             trial, point = self._draw()
             if self._may_try(point):
                 return self._take(number, trial, point), False
             self.study.tell(trial, state=TrialState.FAIL)  # Which samplers pay no heed to.
-        for point in self._untried():
+        for point in self.space.grid() if is_few else self._untried():
             if self._may_try(point):
                 return self._take(number, *self._draw(point)), False
         self._is_spent = True
