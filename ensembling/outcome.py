@@ -13,7 +13,7 @@ from ensembling.cross_fit import CrossFit, splits_groups
 from ensembling.errors import InputError, look_up, some_of
 from ensembling.leaderboard import FEW_GROUPS, Leaderboard, simulate
 from ensembling.metrics import METRICS
-from ensembling.metrics.base import Answers, perfect_scores
+from ensembling.metrics.base import Answers, constant_scores
 from ensembling.options import BlendOptions
 from ensembling.parallel import in_parallel
 from ensembling.pool import Pool
@@ -172,9 +172,8 @@ def _is_reversed(truth: Truth, member: Member) -> bool:
 
 def _beats_a_constant(outcome: Outcome) -> bool:
     task, truth, metric = outcome.pool.task, outcome.pool.truth, outcome.pool.metric
-    mean = np.average(perfect_scores(task, truth.labels), axis=0, weights=truth.weights)
     with suppress(InputError):  # A user's metric may refuse it.
-        constant = metric.score(task, truth, np.tile(mean, (len(truth), 1)))
+        constant = metric.score(task, truth, constant_scores(task, truth))
         if metric.sign * outcome.score <= metric.sign * constant:
             return False
     return True

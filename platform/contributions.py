@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ensembling.metrics.base import perfect_scores, row_weights
+from ensembling.metrics.base import constant_scores, perfect_scores, row_weights
 from ensembling.table import Scores, Task, Truth
 from trainables.data.dataset import evenly
 
@@ -24,7 +24,8 @@ class Contributions:
         """`truth` has the rows that the scores will be for."""
         most = min(_MOST_ROWS, max(1, _MOST_VALUES // len(task.columns)))
         self._task, self._rows = task, evenly(np.arange(len(truth)), most)
-        self._labels, weights = truth.labels[self._rows], row_weights(truth)[self._rows]
+        self._truth = truth.take(self._rows)
+        weights = row_weights(self._truth)
         self._scale = np.sqrt(weights / max(weights.sum(), 1e-300))[:, None]
         self._misses: dict[int, NDArray[np.float64]] = {}
         """(values,), of the blend's members only."""
@@ -36,12 +37,12 @@ class Contributions:
 
     @cached_property
     def _wanted(self) -> NDArray[Any]:
-        return perfect_scores(self._task, self._labels)
+        return perfect_scores(self._task, self._truth.labels)
 
     def add(self, number: int, scores: Scores) -> None:
         from scipy.optimize import nnls
 
-        misses = (scores[self._rows].astype(float) - self._wanted) * self._scale
+        misses = self._misses_of(scores[self._rows])
         self._row_errors[number] = np.square(misses).sum(axis=1).astype(np.float32)
         self.errors[number] = float(np.square(misses).sum())
         self._misses[number] = misses.ravel()
@@ -58,10 +59,12 @@ class Contributions:
 
     def has_learnt(self, number: int) -> bool:
         """Whether it does better than giving every row the same scores."""
-        mean = np.square(self._scale[:, 0]) @ self._wanted
-        chance = np.square((self._wanted - mean) * self._scale).sum()
+        chance = np.square(self._misses_of(constant_scores(self._task, self._truth))).sum()
         return bool(self.errors[number] < _BETTER_THAN_CHANCE * chance)
 
     def is_clearly_worse(self, number: int, than: int) -> bool:
         gaps = self._row_errors[number].astype(float) - self._row_errors[than]
         return bool(gaps.mean() > _STANDARD_ERRORS * gaps.std() / np.sqrt(len(gaps)))
+
+    def _misses_of(self, scores: Scores) -> NDArray[np.float64]:
+        return np.asarray((scores.astype(float) - self._wanted) * self._scale)

@@ -16,6 +16,7 @@ from trainables import dense
 from trainables.data.dataset import Dataset, Sizes
 from trainables.families import frozen, heads
 from trainables.families.base import Allowance, Context, Past
+from trainables.targets import target_for
 
 KERNEL = quick("frozen") | {"head": "kernel"}
 
@@ -85,11 +86,11 @@ def test_the_link_suits_scores_that_are_probabilities():
     rng = np.random.default_rng(0)
     chances = rng.dirichlet(np.full(30, 0.1), 2000).astype(np.float32)
     labels = (chances.cumsum(axis=1) < rng.random((2000, 1))).sum(axis=1).clip(0, 29)
-    head = heads.KernelHead(1, Task("multiclass", "y", tuple(map(str, range(30)))), 1)
-    sums, wanted = torch.from_numpy(chances), head.target.encode(labels)
-    heads._calibrate(head, {1.0: sums}, wanted, torch.ones(2000))
-    found = head.target.loss(head.linked(sums), wanted).mean()
-    straight = min(head.target.loss(slope * sums, wanted).mean() for slope in range(1, 20))
+    target = target_for(Task("multiclass", "y", tuple(map(str, range(30)))))
+    sums, wanted = torch.from_numpy(chances), target.encode(labels)
+    _, sharpness, knee = heads.best_ridge_and_link(target, {1.0: sums}, wanted, torch.ones(2000))
+    found = target.loss(sharpness * heads.bent(sums, knee), wanted).mean()
+    straight = min(target.loss(slope * sums, wanted).mean() for slope in range(1, 20))
     ideal = -np.log(chances[np.arange(2000), labels]).mean()
     assert found < (ideal + straight) / 2
 

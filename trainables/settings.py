@@ -233,7 +233,8 @@ class InputSettings(Settings):
     pixels: Literal["standardise", "unit", "mean_image"] = Field(
         "standardise",
         description="Give each channel mean 0 and spread 1 over the fold's training rows, scale "
-        "from 0 to 1, or scale so and subtract their mean image.",
+        "from 0 to 1, or scale so and subtract their mean image. `frozen` always takes its "
+        "backbone's own statistics.",
         json_schema_extra=only_for("image"),
     )
     augment: Augment = Augment()

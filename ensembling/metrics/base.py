@@ -95,6 +95,13 @@ def perfect_scores(task: Task, labels: NDArray[Any]) -> NDArray[Any]:
     return labels[:, None] if task.predicts_values else indicators(task, labels)
 
 
+def constant_scores(task: Task, truth: Truth) -> Floats:
+    """(rows, columns): the best that can be said without looking at a row."""
+    weights = row_weights(truth)
+    mean = weights @ perfect_scores(task, truth.labels) / max(weights.sum(), 1e-300)
+    return np.tile(mean, (len(truth), 1))
+
+
 @dataclass(frozen=True)
 class Sums:
     """The tally of any metric that is a function of a few weighted sums over the rows."""

@@ -18,13 +18,13 @@ from trainables.data.pairing import Pairing, Partners, pair_columns
 from trainables.families.base import Past, Stage
 from trainables.loop import DivergedError
 from trainables.model import Standardise, saved_weights
-from trainables.targets import Classes, target_for
+from trainables.targets import Classes, Target, target_for
 from trainables.units import Fitted
 
 _STEPS, _ITERATIONS_A_STEP = 6, 10
 _RIDGES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 _SHARPNESSES = [2 ** (step / 4) for step in range(22)]
-_KNEES: tuple[float, ...] = (0.05, 0.2, 1.0)
+_KNEES = (0.05, 0.2, 1.0)
 _SHARE_ASIDE = 0.25
 _JITTER = 1e-3
 """On the landmarks' own kernel, which copies among them would make singular."""
@@ -94,12 +94,14 @@ class KernelHead(Head):
         return dense.linear(rows, landmarks).sub_(halves).exp_()
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.linked(self.likenesses(self.standardise(features)) @ self.weights + self.bias)
-
-    def linked(self, sums: Tensor) -> Tensor:
-        """Least squares aims at probabilities, so above the knee their logarithm is taken."""
+        sums = self.likenesses(self.standardise(features)) @ self.weights + self.bias
         sharpness, knee = self.link
-        return sharpness * (sums / knee).asinh() if isinstance(self.target, Classes) else sums
+        return sharpness * bent(sums, knee) if isinstance(self.target, Classes) else sums
+
+
+def bent(sums: Tensor, knee: Tensor | float) -> Tensor:
+    """Least squares aims at probabilities, so above the knee their logarithm is taken."""
+    return (sums / knee).asinh()
 
 
 def saved_head(state: dict[str, Tensor], task: Task) -> Head:
@@ -227,7 +229,8 @@ class FitKernelHead(FitHead):
 
         basis = torch.cat(aside)
         sums = {ridge: mean + basis @ solved(grams[0], moments[0], ridge) for ridge in _RIDGES}
-        ridge = _calibrate(head, sums, wanted[is_aside], weights[is_aside])
+        ridge, *link = best_ridge_and_link(head.target, sums, wanted[is_aside], weights[is_aside])
+        head.link.copy_(torch.tensor(link))
         solution = solved(grams.sum(dim=0), moments.sum(dim=0), ridge)
         head.weights.copy_(torch.linalg.solve_triangular(root.T, solution, upper=True))
         head.bias.copy_(mean)
@@ -240,24 +243,21 @@ class FitKernelHead(FitHead):
         return torch.from_numpy(shares / shares.sum()).sqrt()
 
 
-def _calibrate(
-    head: KernelHead, sums: dict[float, Tensor], wanted: Tensor, weights: Tensor
-) -> float:
-    """Gives the head the link with the least loss on these rows, and returns its ridge."""
-    target, knees, sharpnesses = head.target, _KNEES[-1:], _SHARPNESSES[:1]
-    if isinstance(target, Classes):
-        # So few rows cannot show that mistakes are rarer than one in all of them.
-        knees, sharpnesses = _KNEES, _SHARPNESSES
-        wanted = target.smoothed(wanted, 1 / (1 + len(wanted)))
-    losses = {}
-    for ridge, knee in product(sums, knees):
-        head.link.copy_(torch.tensor([1, knee]))
-        outputs = head.linked(sums[ridge])
-        for one in sharpnesses:
-            losses[ridge, one, knee] = float(weights @ target.loss(one * outputs, wanted))
-    ridge, *link = min(losses, key=losses.__getitem__)
-    head.link.copy_(torch.tensor(link))
-    return ridge
+def best_ridge_and_link(
+    target: Target, sums: dict[float, Tensor], wanted: Tensor, weights: Tensor
+) -> tuple[float, float, float]:
+    """The ridge, the sharpness and the knee with the least loss on these rows."""
+    if not isinstance(target, Classes):
+        return min(sums, key=lambda ridge: float(weights @ target.loss(sums[ridge], wanted))), 1, 1
+    # So few rows cannot show that mistakes are rarer than one in all of them.
+    wanted, losses = target.smoothed(wanted, 1 / (1 + len(wanted))), {}
+    for ridge, knee in product(sums, _KNEES):
+        logits = bent(sums[ridge], knee)
+        for sharpness in _SHARPNESSES:
+            losses[ridge, sharpness, knee] = float(
+                weights @ target.loss(sharpness * logits, wanted)
+            )
+    return min(losses, key=losses.__getitem__)
 
 
 def _cholesky(matrix: Tensor) -> Tensor:
