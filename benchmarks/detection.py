@@ -11,9 +11,8 @@ import sys
 import time
 from pathlib import Path
 
-import numpy as np
-
 import unshaken
+from benchmarks.paired import resamplings, with_interval
 from benchmarks.side_by_side import as_a_worker
 from ensembling.metrics import METRICS
 from ensembling.metrics.point_f1 import best_cut, f1_of, page_terms
@@ -32,13 +31,9 @@ DETECTORS = {"weak": 2, "strong": 16}
 
 
 def compared(true, first, second):
-    counts = np.random.default_rng(0).multinomial(len(true), [1 / len(true)] * len(true), 2000)
-    counts = np.vstack([np.ones(len(true)), counts]).T
+    counts = resamplings(len(true), 2000).T
     one, other = (f1_of(page_terms(true, answers) @ counts) for answers in (first, second))
-    low, high = np.quantile((one - other)[1:], [0.05, 0.95])
-    return (
-        f"{one[0]:.3f} against {other[0]:.3f}: {one[0] - other[0]:+.3f} ({low:+.3f} to {high:+.3f})"
-    )
+    return f"{one[0]:.3f} against {other[0]:.3f}: {with_interval(one - other)}"
 
 
 def at_own_cut(problem, oof, pages):

@@ -16,6 +16,7 @@ import torch
 
 import unshaken
 from benchmarks.matched_filter import MatchedFilter
+from benchmarks.paired import resamplings, with_interval
 from benchmarks.side_by_side import as_a_worker
 from ensembling.metrics import METRICS
 from platform.results import predictions
@@ -121,26 +122,20 @@ def measure(driver):
 
 
 def table(problem, scores, milliseconds):
-    """Every row is scored on the same resamplings, so the gains are paired."""
-    truth, areas = problem.solution, {}
-    chances = np.full(len(truth), 1 / len(truth))
-    counts = np.random.default_rng(0).multinomial(len(truth), chances, DRAWS)
-    counts = np.ascontiguousarray(counts.T, np.uint8)
-    for name, some in scores.items():
-        tally = METRICS["auc"].tally(problem.task, truth, some[:, None])
-        areas[name] = np.array([tally.score(), *tally.resampled(counts)])
-
-    def interval(values, form):
-        low, high = np.quantile(values[1:], [0.05, 0.95])
-        return f"{values[0]:{form}} ({low:{form}} to {high:{form}})"
-
+    truth = problem.solution
+    counts = np.ascontiguousarray(resamplings(len(truth), DRAWS).T, np.uint8)
+    areas = {
+        name: METRICS["auc"].tally(problem.task, truth, some[:, None]).resampled(counts)
+        for name, some in scores.items()
+    }
     yield "| Row | Test AUC (90%) | Gain in 0.0001 (90%) | ms a sample |\n| --- | --- | --- | --- |"
     for name, others in AGAINST.items():
         gains = "; ".join(
-            f"{interval(1e4 * (areas[name] - areas[other]), '+.0f')} over {other}"
+            f"{with_interval(1e4 * (areas[name] - areas[other]), '+.0f')} over {other}"
             for other in (others or "").split()
         )
-        yield f"| {name} | {interval(areas[name], '.4f')} | {gains} | {milliseconds[name]:.2f} |"
+        area = with_interval(areas[name], ".4f")
+        yield f"| {name} | {area} | {gains} | {milliseconds[name]:.2f} |"
 
 
 if __name__ == "__main__":

@@ -13,10 +13,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from benchmarks.paired import resamplings, with_interval
 from benchmarks.side_by_side import as_a_worker
 from ensembling.metrics import METRICS
 from platform.results import predictions
-from platform.spec_files import _merged
+from platform.spec_files import merged
 from tests.samples import search_here
 from trainables.data.dataset import Dataset
 from trainables.families import FAMILIES
@@ -34,7 +35,7 @@ class Bench:
 
     def train(self, **changes):
         """The first fold's predictions. Stages that an earlier call trained are not repeated."""
-        families = {"classic_cnn": _merged(self.common, changes)}
+        families = {"classic_cnn": merged(self.common, changes)}
         driver = search_here(self.tree | {"families": families, "screen": 1}, self.out)
         self.workspace = driver.workspace
         self.record = next(record for record in driver.records if driver.search.holds(record))
@@ -50,23 +51,17 @@ class Bench:
         return predict(dataset.inputs[rows], dataset.metadata[rows], None)
 
     def compare(self, claim, first, second):
-        problem, rng = self.workspace.problem_of(1), np.random.default_rng(0)
+        problem = self.workspace.problem_of(1)
         truth, metric = problem.train, METRICS[problem.metric]
         everyone = np.arange(len(truth))
-        units = (
-            everyone if truth.groups is None else np.unique(truth.groups, return_inverse=True)[1]
+        units = everyone if truth.groups is None else np.unique_inverse(truth.groups)[1]
+        draws = [everyone.repeat(counts[units]) for counts in resamplings(units.max() + 1, 400)]
+        one, other = (
+            np.array([metric.score(problem.task, truth.take(rows), scores[rows]) for rows in draws])
+            for scores in (first, second)
         )
-
-        def both(rows):
-            return [
-                metric.score(problem.task, truth.take(rows), one[rows]) for one in (first, second)
-            ]
-
-        counts = rng.multinomial(n := units.max() + 1, np.full(n, 1 / n), 400)
-        gaps = [np.subtract(*both(everyone.repeat(each[units]))) for each in counts]
-        (one, other), (low, high) = both(everyone), np.quantile(gaps, [0.05, 0.95])
-        gap = f"{one - other:+.3f} ({low:+.3f} to {high:+.3f})"
-        print(f"| {claim} | {one:.3f} | {other:.3f} | {gap} |", flush=True)
+        gap = with_interval(one - other)
+        print(f"| {claim} | {one[0]:.3f} | {other[0]:.3f} | {gap} |", flush=True)
 
 
 def retina(data, out):

@@ -43,7 +43,7 @@ def read_tree(path: Path, extended_by: tuple[Path, ...] = ()) -> Tree:
     if "extends" not in tree:
         return tree
     base = find_spec(str(tree.pop("extends")), path.parent)
-    return _merged(read_tree(base, (*extended_by, path.resolve())), tree)
+    return merged(read_tree(base, (*extended_by, path.resolve())), tree)
 
 
 def with_overrides(tree: Tree, overrides: Iterable[str]) -> Tree:
@@ -55,15 +55,15 @@ def with_overrides(tree: Tree, overrides: Iterable[str]) -> Tree:
     return tree
 
 
-def _merged(base: Tree, changes: Tree) -> Tree:
-    merged = dict(base)
+def merged(base: Tree, changes: Tree) -> Tree:
+    tree = dict(base)
     for key, value in changes.items():
         old = base.get(key)
         both_sections = all(
             isinstance(v, dict) and not DIMENSION_KEYS & set(v) for v in (old, value)
         )
-        merged[key] = _merged(base[key], value) if both_sections else value
-    return merged
+        tree[key] = merged(base[key], value) if both_sections else value
+    return tree
 
 
 class _Loader(yaml.SafeLoader):

@@ -6,7 +6,7 @@ from PIL import Image
 
 from ensembling.boxes.pages import pages_of
 from ensembling.table import Task, Truth
-from platform.spec_files import _merged
+from platform.spec_files import merged
 
 NAMES = ("U+3042", "U+3044", "U+3046")
 TASK = Task("detection", "labels", NAMES)
@@ -55,14 +55,14 @@ def quick(epochs=2, **changes):
         "classifier": small | {"boxes": 16},
         "augment": {"strength": 0.2},
     }
-    return _merged(settings, changes)
+    return merged(settings, changes)
 
 
 def every_part(epochs=2, **changes):
     corrector = {"epochs": 2, "width": 4, "apply": "always", "share": 0.3, "reach": 0.7}
     parts = {"classifier": {"copies": 2}, "pseudo_label": {"rounds": 1}, "corrector": corrector}
     parts |= {"augment": {"ghost": 0.5}, "detect": {"scales": [1, 1.25]}}
-    return quick(epochs, **_merged(parts, changes))
+    return quick(epochs, **merged(parts, changes))
 
 
 def spec(root, settings, **changes):
