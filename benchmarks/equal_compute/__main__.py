@@ -4,7 +4,7 @@ python -m benchmarks.equal_compute TASKS OUT [--only ENTRANT[:SECONDS]...] [--ta
     [--repeats 1] [--autogluon PYTHON]
 
 TASKS has a folder for each task, with train.csv and test.csv, and `solutions/NAME.csv`. Each run is
-added to results.csv as it ends, and one that is there already is not run again.
+added to results.csv as it ends. One that is there already, for this kind of CPU, is not run again.
 """
 
 import argparse
@@ -17,14 +17,19 @@ from itertools import product
 from pathlib import Path
 
 import pandas as pd
+import torch
 import yaml
 
-from benchmarks.equal_compute.results import METRICS, RESULTS, RUNS, read_results, takes
+from benchmarks.equal_compute.results import METRICS, RESULTS, RUNS, read_results
 from benchmarks.scoring import score
 from platform.spec import load_search
 from platform.trees import nest
 
 UNSHAKEN = Path(sys.executable).with_name("unshaken")
+
+
+def takes(entrant, task):
+    return entrant != "autogluon" or task not in ("g2net", "digits")
 
 
 def run(log, *command):
@@ -78,14 +83,15 @@ if __name__ == "__main__":
     parser.add_argument("--results", type=Path, default=RESULTS)
     given = parser.parse_args()
     given.out.mkdir(parents=True, exist_ok=True)
+    machine = torch.cpu.get_capabilities()["cpu_name"]
     for seed, (entrant, budget), task in product(range(given.repeats), RUNS, given.tasks):
-        row = {"task": task, "entrant": entrant, "budget": budget, "seed": seed}
+        row = {"machine": machine, "task": task, "entrant": entrant, "budget": budget, "seed": seed}
         results = read_results(given.results)
         is_done = (results[list(row)] == pd.Series(row)).all(axis=1).any()
         is_wanted = {entrant, f"{entrant}:{budget}"} & set(given.only)
         if is_done or not is_wanted or not takes(entrant, task):
             continue
-        out, metric = given.out / "-".join(map(str, row.values())), METRICS[task]
+        out, metric = given.out / f"{task}-{entrant}-{budget}-{seed}", METRICS[task]
         seconds = enter(entrant, given.folder / task, metric, budget, seed, out, given.autogluon)
         solution = given.folder / "solutions" / f"{task}.csv"
         row |= {"seconds": round(seconds), "score": score(metric, solution, out / "submission.csv")}

@@ -4,6 +4,7 @@ python -m benchmarks.equal_compute.results PLOT.png
 """
 
 import sys
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
@@ -44,30 +45,31 @@ GOALS = {
 """Set above what an expert's short script scores."""
 
 
-def takes(entrant, task):
-    return entrant != "autogluon" or task not in ("g2net", "digits")
-
-
 def read_results(file=RESULTS):
-    columns = ["task", "entrant", "budget", "seed", "seconds", "score"]
+    columns = ["machine", "task", "entrant", "budget", "seed", "seconds", "score"]
     return pd.read_csv(file) if file.exists() else pd.DataFrame(columns=columns)
 
 
-def cell(runs, is_possible):
+def cell(runs):
     """The mean, half the range where there are repeats, and the mean wall time."""
     if runs.empty:
-        return "not run" if is_possible else ""
+        return ""
     spread = f" ± {(runs.score.max() - runs.score.min()) / 2:.3f}" if len(runs) > 1 else ""
     return f"{runs.score.mean():.3f}{spread} ({runs.seconds.mean():.0f} s)"
 
 
 def table(results):
-    yield ["", *(f"`{task}`, {metric.replace('_', ' ')}" for task, metric in METRICS.items())]
-    yield ["---"] * (1 + len(METRICS))
-    for entrant, budget in RUNS:
-        own = results[(results.entrant == entrant) & (results.budget == budget)]
-        cells = (cell(own[own.task == task], takes(entrant, task)) for task in METRICS)
-        yield [f"{NAMES[entrant]}, {budget} s", *cells]
+    yield [
+        "CPU",
+        "",
+        *(f"`{name}`, {metric.replace('_', ' ')}" for name, metric in METRICS.items()),
+    ]
+    yield ["---"] * (2 + len(METRICS))
+    for (machine, runs), (entrant, budget) in product(results.groupby("machine"), RUNS):
+        own = runs[(runs.entrant == entrant) & (runs.budget == budget)]
+        if not own.empty:
+            cells = (cell(own[own.task == task]) for task in METRICS)
+            yield [machine, f"{NAMES[entrant]}, {budget} s", *cells]
 
 
 def errors(results, entrant, budget):
@@ -81,40 +83,47 @@ def error(task, score):
     return score if METRICS[task] == "log_loss" else 1 - score
 
 
-def targets(results):
-    """Our error as a part of the peer's, in bold where that is over the target."""
-
-    def row(name, ours, theirs, most):
-        ratios = (ours / theirs).reindex(METRICS).dropna()
-        shown = {
-            task: f"{one:.2f}" if one <= most else f"**{one:.2f}**" for task, one in ratios.items()
-        }
-        return [name, f"{most:.2f}", *(shown.get(task, "") for task in METRICS)]
-
-    yield ["Against", "Target", *(f"`{task}`" for task in METRICS)]
-    yield ["---"] * (2 + len(METRICS))
+def comparisons(runs):
+    """Each target's name and bound, with our error as a part of the other's on each task."""
     for budget, entrant, theirs, most in TARGETS:
         name = f"{NAMES[entrant]} at {theirs} s, ours at {budget} s"
-        yield row(name, errors(results, "unshaken", budget), errors(results, entrant, theirs), most)
+        yield name, most, errors(runs, "unshaken", budget) / errors(runs, entrant, theirs)
     for budget, goals in GOALS.items():
         goals = pd.Series({task: error(task, score) for task, score in goals.items()})
-        yield row(f"The goals for {budget} s", errors(results, "unshaken", budget), goals, 1)
+        yield f"The goals for {budget} s", 1, errors(runs, "unshaken", budget) / goals
+
+
+def targets(results):
+    """Only runs on one kind of CPU are compared. A miss is in bold."""
+    yield ["CPU", "Against", "Target", *(f"`{task}`" for task in METRICS)]
+    yield ["---"] * (3 + len(METRICS))
+    for machine, runs in results.groupby("machine"):
+        for name, most, ratios in comparisons(runs):
+            if shown := {
+                task: f"{one:.2f}" if one <= most else f"**{one:.2f}**"
+                for task, one in ratios.dropna().items()
+            }:
+                yield [machine, name, f"{most:.2f}", *(shown.get(task, "") for task in METRICS)]
 
 
 def plot(results):
-    figure = Figure(figsize=(10, 5.6), layout="constrained")
+    figure = Figure(figsize=(10, 6), layout="constrained")
+    panels = dict(zip(METRICS, figure.subplots(2, 3).flat, strict=True))
     marks = dict(zip(NAMES, ("o-", "s", "^", "D"), strict=True))
+    fills = dict(zip(sorted(set(results.machine)), ("full", "none", "left", "top"), strict=False))
     lines = {}
-    for axes, (task, metric) in zip(figure.subplots(2, 3).flat, METRICS.items(), strict=True):
-        for colour, (entrant, mark) in enumerate(marks.items()):
-            runs = results[(results.task == task) & (results.entrant == entrant)]
-            if not runs.empty:
-                means = runs.groupby("budget")[["seconds", "score"]].mean()
-                (lines[NAMES[entrant]],) = axes.plot(means.seconds, means.score, f"C{colour}{mark}")
-                axes.plot(runs.seconds, runs.score, f"C{colour}.", alpha=0.4)
-        axes.set(title=task, xlabel="wall time, s", ylabel=metric.replace("_", " "), xlim=(0, 680))
-        axes.yaxis.set_inverted(metric == "log_loss")
-    figure.legend(lines.values(), lines, loc="outside lower center", ncols=len(lines))
+    for (entrant, machine, task), runs in results.groupby(["entrant", "machine", "task"]):
+        colour, means = f"C{list(NAMES).index(entrant)}", runs.groupby("budget")
+        means = means[["seconds", "score"]].mean()
+        (lines[f"{NAMES[entrant]}, {machine}"],) = panels[task].plot(
+            means.seconds, means.score, colour + marks[entrant], fillstyle=fills[machine]
+        )
+        panels[task].plot(runs.seconds, runs.score, f"{colour}.", alpha=0.4)
+    for task, axes in panels.items():
+        metric = METRICS[task].replace("_", " ")
+        axes.set(title=task, xlabel="wall time, s", ylabel=metric, xlim=(0, 680))
+        axes.yaxis.set_inverted(metric == "log loss")
+    figure.legend(lines.values(), lines, loc="outside lower center", ncols=3)
     return figure
 
 
