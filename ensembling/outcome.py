@@ -183,8 +183,8 @@ def _warnings(outcome: Outcome) -> Iterator[str]:
     truth, board = outcome.problem.train, outcome.leaderboard
     n_groups = len(truth) if truth.groups is None else len(np.unique(truth.groups))
     if n_groups < FEW_GROUPS:
-        units = "rows" if truth.groups is None else "groups"
-        yield f"The interval is rough: there are only {n_groups} {units}."
+        unit = "row" if truth.groups is None else "group"
+        yield f"The interval is rough: it rests on only {n_groups} {unit}{'s' * (n_groups > 1)}."
     if outcome.problem.task.kind == "detection" and outcome.score == 0:
         yield "No box was found. A detector may need more epochs; a file, other coordinates."
     if splits_groups(truth):
