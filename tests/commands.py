@@ -15,20 +15,20 @@ from platform.workspace import Workspace
 
 TESTS = Path(__file__).parent
 PATIENCE = 600
+FAIR_SHARE = {"RAY_worker_niceness": "0"}
+"""By default Ray's workers give way to all else, so the tests beside them would starve them."""
 STARTED = []
 
 
 class Command:
     """`python -m platform.search` in a folder and a home of its own, with its sockets watched."""
 
-    watches_sockets = True
-
     def __init__(self, folder, tree, *options, **variables):
         self.folder, self.workspace = folder, Workspace(folder / "runs" / "spec")
         (folder / "spec.yaml").write_text(yaml.safe_dump(tree))
         (folder / "home").mkdir(exist_ok=True)
         environment = {k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "MLFLOW_"))}
-        environment |= {
+        environment |= FAIR_SHARE | {
             "HOME": str(folder / "home"),
             "PYTHONPATH": os.pathsep.join([str(TESTS / "watch"), str(TESTS.parent)]),
             "WATCH_LOG": str(folder / "watch.log"),
@@ -54,10 +54,10 @@ class Command:
         while self.process.poll() is None and not until():
             assert time.monotonic() < deadline, f"The search hangs:\n{self.output}"
             self.descendants("")
-            for process in [self.process, *self.family] * self.watches_sockets:
-                with suppress(psutil.Error):
-                    sockets = process.net_connections("tcp")
-                    self.listening |= {s.laddr.ip for s in sockets if s.status == "LISTEN"}
+            # The kernel is slow to list sockets, so it is asked once for all processes.
+            ours = {process.pid for process in [self.process, *self.family]}
+            sockets = (one for one in psutil.net_connections("tcp") if one.pid in ours)
+            self.listening |= {one.laddr.ip for one in sockets if one.status == "LISTEN"}
             time.sleep(0.3)
         return self.process.returncode
 

@@ -15,16 +15,12 @@ import pytest
 
 from platform.results import predictions
 from platform.tracking import connect_to
-from tests import commands
+from tests.commands import Command
 from tests.samples import oof_of, quick, search_here, spec, unit_times
 
 pytestmark = [pytest.mark.slow, pytest.mark.faults]
 
 KILLS = ["worker"] * 9 + ["driver"] * 5 + ["sigterm"] * 2 + ["node"] * 2 + ["everything"] * 2
-
-
-class Command(commands.Command):
-    watches_sockets = False  # Which takes a third of a core.
 
 
 def workers_of(command):

@@ -15,7 +15,7 @@ import pytest
 import unshaken
 from platform.results import predictions
 from platform.tracking import connect_to, trial_runs
-from tests.commands import PATIENCE, Command
+from tests.commands import FAIR_SHARE, PATIENCE, Command
 from tests.samples import LABELLING, oof_of, quick, search_here, spec, unit_times
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "own_model"
@@ -109,7 +109,7 @@ with ray_session(None, pathlib.Path({str(folder / "ray.log")!r})):
 """
     with subprocess.Popen(
         [sys.executable, "-c", code],
-        env=os.environ | {"RAY_AUTH_TOKEN": token},
+        env=os.environ | FAIR_SHARE | {"RAY_AUTH_TOKEN": token},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,

@@ -135,7 +135,7 @@ def test_the_plan_sizes_both_networks_to_the_budget(pages):
     assert 10 < unshaken.plan(tree).defaults[0].seconds < 60
 
 
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_on_ray_with_every_part_predict_gives_the_submission(workers, pages, tmp_path):
     tree = spec(
         pages, every_part(12), folds=2, workers=workers, threads=1, holdout=0.3, refit=workers == 1
