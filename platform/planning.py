@@ -104,6 +104,10 @@ class Planner:
     def has_students(self) -> bool:
         return self._search.spec.learn_from_test and self._workspace.problem.test_ids is not None
 
+    @property
+    def seconds_to_spend(self) -> float:
+        return SAFE_SHARE * self._budget.left
+
     def explores(self, space: Space) -> bool:
         """Whether its next trial should be a new point, where it could be a member."""
         if not self.is_on or (sound := self._sound.get(space.name)) is None:
@@ -140,7 +144,7 @@ class Planner:
 
     def member_seconds(self, space: Space) -> float:
         """For each fold."""
-        return SAFE_SHARE * self._budget.left / self.member_waves(space) / self.n_folds
+        return self.seconds_to_spend / self.member_waves(space) / self.n_folds
 
     def allowance(self, record: TrialRecord, weight: float) -> Allowance:
         """`weight` is that of its space in the blend."""

@@ -11,6 +11,7 @@ from platform.records import TrialRecord
 from platform.space import Space
 from platform.spec import Search
 from platform.trees import flatten
+from trainables.families.base import Context
 
 _LEAST_OF_SOUND = 0.3
 _REPEAT_COST = 0.05
@@ -22,6 +23,7 @@ _DEFAULTS_LEAD, _DEFAULTS_LEAD_IF_STARVED = 0.03, 0.2
 @dataclass(frozen=True)
 class Promoter:
     search: Search
+    context: Context
     planner: Planner
     contributions: Contributions
     records: Sequence[TrialRecord]
@@ -62,6 +64,19 @@ class Promoter:
         settings = space.family.reseeded(space.family.settings.model_validate(model), step)
         return _child(parent, number, settings)
 
+    def enlargement_of(self, space: Space, number: int) -> TrialRecord | None:
+        """The blend's heaviest trial that the time left would give more pixels or views."""
+        own, weights = self.planner.trials_of(space.name), self.contributions.weights
+        spent = {record.parent for record in own}
+        used = (r for r in own if r.number in weights.keys() - spent and self._is_whole(r))
+        for parent in sorted(filter(space.holds, used), key=lambda r: -weights[r.number]):
+            resolved = space.family.settings.model_validate(parent.resolved)
+            time = self.planner.seconds_to_spend / max(parent.seconds, 1e-9)
+            asked = space.settings_of(parent)
+            if settings := space.family.enlarged(asked, resolved, self.context, time):
+                return _child(parent, number, settings, shown=("size", "tta"))
+        return None
+
     def _student(self, space: Space, own: list[TrialRecord], number: int) -> TrialRecord | None:
         if not self.planner.has_students or self.planner.member_waves(space) > 1:
             return None
@@ -85,10 +100,15 @@ class Promoter:
         return record.can_blend and len(record.folds) >= self.planner.n_folds
 
 
-def _child(parent: TrialRecord, number: int, settings: Any) -> TrialRecord:
+def _child(
+    parent: TrialRecord,
+    number: int,
+    settings: Any,
+    shown: Sequence[str] = ("seed", "pseudo_label.rounds"),
+) -> TrialRecord:
     given = settings.model_dump(mode="json")
     flat = flatten(given)
-    news = {name: flat[name] for name in ("seed", "pseudo_label.rounds") if flat.get(name)}
+    news = {name: flat[name] for name in shown if flat.get(name)}
     inherited = parent.model_dump(include={"space", "family", "settings"})
     return TrialRecord(
         number=number, parent=parent.number, given=given, choices=parent.choices | news, **inherited

@@ -54,7 +54,9 @@ class Proposer:
             if record.folds:
                 self.weigh(record)
         test_share = 0 if problem.test_ids is None else len(problem.test_ids) / len(problem.train)
-        self._promoter = Promoter(search, planner, self.contributions, records, test_share)
+        self._promoter = Promoter(
+            search, self._context, planner, self.contributions, records, test_share
+        )
         self._sign = METRICS[problem.metric].sign
         # With the old seed, a resumed search would draw its old points again.
         self._samplers = {
@@ -78,7 +80,7 @@ class Proposer:
         number = self._records[-1].number + 1 if self._records else 0
         for space in sorted(self.open_spaces(seconds_left), key=self._priority, reverse=True):
             make = self._new_point if self._explores(space) else self._promoter.member_of
-            if record := make(space, number):
+            if record := self._enlargement(space, number) or make(space, number):
                 settings = space.family.settings.model_validate(record.given or record.settings)
                 record.unused = unused_settings(settings, self._context.layout.kind)
                 self._records.append(record)
@@ -143,6 +145,12 @@ class Proposer:
             is_default=is_default,
         )
 
+    def _enlargement(self, space: Space, number: int = -1) -> TrialRecord | None:
+        """Only once every point has been tried, since another backbone may add more."""
+        if not self._planner.is_on or self._samplers[space.name].has_more():
+            return None
+        return self._promoter.enlargement_of(space, number)
+
     def _explores(self, space: Space) -> bool:
         """A space that has nothing to promote, and nothing on its way, has no choice."""
         trials = self._trials[space.name]
@@ -158,6 +166,8 @@ class Proposer:
             return False
         if space.name in self._planner.put_off:
             return False
+        if self._enlargement(space):
+            return True
         if not self._explores(space):
             # A space whose every point has had its full training is done.
             has_use = self._samplers[space.name].has_more() or any(r.is_scout for r in trials)
@@ -182,6 +192,7 @@ class Proposer:
         weight = self.weight_of(space.name)
         promotes, planner = not self._explores(space), self._planner
         is_due = promotes and all(record.parent is None for record in trials)
+        is_due &= any(record.sound_seconds for record in trials)
         ended = [record.wall_seconds for record in trials if record.state != "unfinished"]
         usual = statistics.fmean(ended) if ended else 1.0
         if math.isinf(space.size) and len(ended) < _TRIALS_TO_JUDGE and not promotes:
@@ -190,5 +201,6 @@ class Proposer:
         seconds = sum(ended) + sum(
             max(record.wall_seconds, usual, planner.seconds_of(record)) for record in running
         )
-        seconds += planner.member_seconds(space) * planner.n_folds if promotes else usual
+        is_long = promotes or self._enlargement(space)
+        seconds += planner.member_seconds(space) * planner.n_folds if is_long else usual
         return False, is_due and weight > _SOME_WEIGHT, (weight + _SOME_WEIGHT) / (seconds or 1e-9)

@@ -42,7 +42,7 @@ class TrialRecord(BaseModel):
     sound_seconds: float | None = None
     """What a fold of the least sound training of its settings would take."""
     parent: int | None = None
-    """The trial of which it is a longer training, another seed or a student."""
+    """The trial of which it is a longer training, another seed, an enlargement or a student."""
     given: dict[str, Any] | None = None
     """What a trial with a parent trains, in place of `settings`."""
     is_chosen: bool = False

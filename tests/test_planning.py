@@ -132,6 +132,32 @@ def test_a_default_that_cannot_end_in_time_waits_for_a_larger_budget(
     assert (later.can_blend, later.resolved["size"]) == (True, 128)
 
 
+@pytest.mark.parametrize("is_of_use", [True, False])
+def test_features_that_the_blend_uses_are_enlarged_with_the_time_left(
+    world, images, tmp_path, monkeypatch, is_of_use
+):
+    def extract(stage, fold, past):
+        world.now += 0.3 * 72 * (stage.size / 128) ** 2 * stage.settings.most_views
+        yield 1
+        features = np.eye(3, dtype=np.float32)[world.labels] * is_of_use
+        return Fitted({"features": features}, b"", {}, 0.0)
+
+    monkeypatch.setattr(frozen._Costs, "_time_a_row", lambda *_: 0.3)
+    monkeypatch.setattr(frozen.Features, "fit", extract)
+    world.skill = lambda settings: 0.3 if is_of_use else 20
+    tree = open_ended(images, 300)
+    space = quick("frozen", augment={"symmetry": "dihedral"})
+    tree["families"]["frozen"] = space | {"size": "auto", "tta": "auto", "l2": [0.1, 10]}
+    driver = search_here(tree, tmp_path)
+    larger = [record for record in members_of(driver) if record.space == "frozen"]
+    assert bool(larger) == is_of_use
+    for record in larger:
+        parent = driver.records[record.parent]
+        assert record.choices["tta"] == record.resolved["tta"] > parent.resolved["tta"]
+        assert (record.state, record.resolved["l2"]) == ("complete", parent.resolved["l2"])
+    assert world.now == pytest.approx(300, rel=0.1)
+
+
 def test_a_default_that_was_put_off_runs_if_all_else_fails(images, tmp_path, monkeypatch):
     monkeypatch.setattr(frozen._Costs, "_time_a_row", lambda *_: 1000.0)
     families = {

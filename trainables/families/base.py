@@ -103,6 +103,13 @@ class Family(ABC, Generic[S]):
         """Whether more time would have resolved them otherwise."""
         return False
 
+    def enlarged(self, asked: S, resolved: S, context: Context, time: float) -> S | None:
+        """Larger than `resolved`, if `asked` allows it and it takes at most `time` times as long.
+
+        For a family that cannot lengthen.
+        """
+        return None
+
     def can_lengthen(self, settings: S) -> bool:
         """Whether a short trial foretells a long one. Only then are the next four called."""
         return False

@@ -129,6 +129,15 @@ class Frozen(Family[FrozenSettings]):
         is_small = asked.size == "auto" and int(resolved.size) < _AMPLE_SIDE
         return is_small or resolved.most_views < asked.most_views
 
+    def enlarged(
+        self, asked: FrozenSettings, resolved: FrozenSettings, context: Context, time: float
+    ) -> FrozenSettings | None:
+        pixels = int(resolved.size) ** 2 * resolved.most_views
+        for side, views in reversed(_ladder(asked, context)):
+            if pixels < side**2 * views <= time * pixels:
+                return resolved.model_copy(update={"size": side, "tta": views})
+        return None
+
     def stages(self, settings: FrozenSettings, context: Context) -> Sequence[Stage]:
         return [Features(settings, context, self.size(settings, context)), settings.fit_head()]
 
