@@ -20,14 +20,19 @@ from tests.samples import LABELLING, oof_of, quick, search_here, spec, unit_time
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "own_model"
 
+few_then_all = pytest.mark.parametrize(
+    "names",
+    [["branch_cnn", "plain_cnn"], pytest.param(list(LABELLING), marks=pytest.mark.slow)],
+    ids=["two families", "every family"],
+)
 
-def every_family(root, **changes):
-    families = {name: quick(name, epochs=6, pseudo_label={"rounds": 1}) for name in LABELLING}
-    return spec(root, families, threads=1, **changes)
 
-
-def test_a_search_in_warm_actors_survives_a_lost_worker_and_ctrl_c_then_resumes(signals, tmp_path):
-    tree = every_family(signals)
+@few_then_all
+def test_a_search_in_warm_actors_survives_a_lost_worker_and_ctrl_c_then_resumes(
+    names, signals, tmp_path
+):
+    families = {name: quick(name, epochs=6, pseudo_label={"rounds": 1}) for name in names}
+    tree = spec(signals, families, threads=1)
     tree["families"]["branch_cnn"]["epochs"] = 60  # Long enough to be caught in the middle.
     first = Command(tmp_path, tree)
 
@@ -51,7 +56,7 @@ def test_a_search_in_warm_actors_survives_a_lost_worker_and_ctrl_c_then_resumes(
     assert second.wait() == 0, second.output
     second.check_it_kept_to_itself()
     assert kept.items() <= unit_times(second.workspace.root).items()
-    for words in (f"{len(LABELLING)} complete", "90% interval", "unshaken blend runs/spec"):
+    for words in (f"{len(names)} complete", "90% interval", "unshaken blend runs/spec"):
         assert words in second.output
     workspace = second.workspace
     summary = json.loads((workspace.root / "summary.json").read_text())
@@ -60,7 +65,7 @@ def test_a_search_in_warm_actors_survives_a_lost_worker_and_ctrl_c_then_resumes(
         assert (workspace.root / name).exists()
     store = connect_to(workspace)
     runs = store.client.search_runs([store.experiment_id], "tags.`unshaken.kind` = 'trial'")
-    assert [run.info.status for run in runs] == ["FINISHED"] * len(LABELLING)
+    assert [run.info.status for run in runs] == ["FINISHED"] * len(names)
 
     undisturbed = search_here(tree, tmp_path / "undisturbed")
     for record in workspace.trials():
@@ -69,17 +74,20 @@ def test_a_search_in_warm_actors_survives_a_lost_worker_and_ctrl_c_then_resumes(
         )
 
 
-def test_every_family_trains_on_two_workers_and_a_pruned_trial_frees_them(signals, tmp_path):
-    tree = every_family(signals, workers=2, metric="log_loss")
-    tree["families"] = {name: quick(name, epochs=10, learning_rate=5e-3) for name in LABELLING}
-    tree["families"]["wave_cnn"]["epochs"] = 25
+@few_then_all
+def test_trials_train_on_two_workers_and_a_pruned_one_frees_them(names, signals, tmp_path):
+    families = {
+        name: quick(name, epochs=25 if name == "wave_cnn" else 10, learning_rate=5e-3)
+        for name in names
+    }
+    tree = spec(signals, families, threads=1, workers=2, metric="log_loss")
     tree["families"]["branch_cnn"]["learning_rate"] = [5e-3, 1e-9, 1e30]
     command = Command(tmp_path, tree)
     assert command.wait() == 0, command.output
     command.check_it_kept_to_itself()
     workspace = command.workspace
-    defaults, others = workspace.trials()[: len(LABELLING)], workspace.trials()[len(LABELLING) :]
-    assert [record.state for record in defaults] == ["complete"] * len(LABELLING)
+    defaults, others = workspace.trials()[: len(names)], workspace.trials()[len(names) :]
+    assert [record.state for record in defaults] == ["complete"] * len(names)
     assert sorted(record.state for record in others) == ["failed", "pruned"]
     for record in defaults:
         right = (
