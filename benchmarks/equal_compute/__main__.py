@@ -83,7 +83,8 @@ if __name__ == "__main__":
     parser.add_argument("--results", type=Path, default=RESULTS)
     given = parser.parse_args()
     given.out.mkdir(parents=True, exist_ok=True)
-    machine = torch.cpu.get_capabilities()["cpu_name"]
+    name = torch.cpu.get_capabilities()["cpu_name"]
+    machine = f"{name} {torch.backends.cpu.get_cpu_capability()}"  # Generations share a name.
     for seed, (entrant, budget), task in product(range(given.repeats), RUNS, given.tasks):
         row = {"machine": machine, "task": task, "entrant": entrant, "budget": budget, "seed": seed}
         results = read_results(given.results)
