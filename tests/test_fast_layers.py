@@ -1,4 +1,6 @@
-"""The FFT convolution and GeM against the plain forms, alone and in the whole of V2."""
+"""Convolutions and GeM against their plain forms, alone and in the whole of V2."""
+
+import copy
 
 import pytest
 import torch
@@ -7,6 +9,7 @@ from torch.nn import functional
 
 from benchmarks import training_speed
 from benchmarks.plain_v2 import PlainV2
+from trainables.channels_last import channels_last
 from trainables.families.fft_convolution import Convolution
 from trainables.families.gem import GeM
 from trainables.families.wave_cnn import WaveCnnSettings, wave_network
@@ -22,6 +25,17 @@ def assert_alike(fast, slow):
     )
     assert fast[0].shape == slow[0].shape
     torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize("inputs", [2, 4, 7, 12, 20])
+@pytest.mark.parametrize("stride", [2, (1, 3)])
+def test_a_narrow_strided_shortcut_has_the_gradients_of_float64(inputs, stride):
+    torch.manual_seed(inputs)
+    layer, features = nn.Conv2d(inputs, 8, 1, stride), torch.randn(16, inputs, 32, 31)
+    exact, fast = copy.deepcopy(layer).double(), copy.deepcopy(channels_last(layer))
+    exact(features.double()).square().mean().backward()
+    fast(features.to(memory_format=torch.channels_last)).square().mean().backward()
+    torch.testing.assert_close(fast.weight.grad, exact.weight.grad.float())
 
 
 @pytest.mark.parametrize("seed", range(40))

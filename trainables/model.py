@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from ensembling.table import Scores
 from trainables import memory, team
+from trainables.channels_last import channels_last
 from trainables.data.dataset import Rows
 from trainables.targets import Target
 from trainables.transforms.base import Augmentation, Front
@@ -65,10 +66,7 @@ class Model(nn.Module):
         super().__init__()
         self.front = front
         self.augmentation = augmentation
-        for weight in network.parameters():
-            if weight.ndim == 4:
-                weight.data = weight.data.to(memory_format=torch.channels_last)
-        self.network = network
+        self.network = channels_last(network)
         self.target = target
         self.views = augmentation.distinct_views(tta)
         self.standardise = Standardise(metadata_width)
