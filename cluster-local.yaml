@@ -24,6 +24,7 @@ file_mounts:
   ~/.unshaken/source/platform: platform
   ~/.unshaken/source/search_spaces: search_spaces
   ~/.unshaken/source/trainables: trainables
+  ~/.unshaken/source/.python-version: .python-version
   ~/.unshaken/source/README.md: README.md
   ~/.unshaken/source/pyproject.toml: pyproject.toml
   ~/.unshaken/source/unshaken.pth: unshaken.pth

@@ -9,7 +9,7 @@ cd ~/.unshaken
 uv=uv/bin/uv
 
 if [[ $1 == head ]]; then
-  [[ -x venv/bin/python ]] || $uv venv --quiet --clear --python 3.11 venv
+  [[ -x venv/bin/python ]] || $uv venv --quiet --clear --python "$(<source/.python-version)" venv
   $uv pip install --quiet --python venv --editable ./source
   mkdir -p versions
   venv/bin/python -c 'import platform; print(platform.python_version())' >versions/python

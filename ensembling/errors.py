@@ -2,9 +2,6 @@
 
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 class InputError(ValueError):
@@ -26,7 +23,7 @@ def suggest(name: object, valid: Iterable[str]) -> str:
     return f"Choose from {some_of(list(by_folded.values()), 20)}."
 
 
-def look_up(registry: Mapping[str, T], name: str, what: str) -> T:
+def look_up[T](registry: Mapping[str, T], name: str, what: str) -> T:
     """`registry[name]`, or an error that says which `what` is unknown and names the nearest."""
     if name not in registry:
         raise InputError(f"There is no {what} {name!r}. {suggest(name, registry)}")

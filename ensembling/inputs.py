@@ -25,13 +25,13 @@ class Inputs:
     """By member: the floor under its probabilities for logits, (columns, quantiles) for ranks."""
 
     @classmethod
-    def fit(cls, scale: Scale, members: Sequence[Scores]) -> "Inputs":
+    def fit(cls, scale: Scale, members: Sequence[Scores]) -> Inputs:
         if scale == "ranks":
             grid = np.linspace(0, len(members[0]) - 1, _N_QUANTILES).round().astype(int)
             return cls(scale, np.array([np.sort(one, axis=0)[grid].T for one in members], float))
         return cls(scale, np.array([_floor(one) if scale == "logits" else 0.0 for one in members]))
 
-    def take(self, members: Sequence[int]) -> "Inputs":
+    def take(self, members: Sequence[int]) -> Inputs:
         return Inputs(self.scale, self.learned[list(members)])
 
     def stack(self, task: Task, members: Sequence[Scores]) -> Floats:

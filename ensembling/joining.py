@@ -14,7 +14,7 @@ from ensembling.errors import InputError, some_of
 from ensembling.table import Ids
 
 
-def id_text(cells: "pd.Series[Any]") -> "pd.Series[str]":
+def id_text(cells: pd.Series[Any]) -> pd.Series[str]:
     if pd.api.types.is_float_dtype(cells) and (cells % 1 == 0).all():
         cells = cells.astype(np.int64)
     if pd.api.types.is_integer_dtype(cells):
@@ -48,7 +48,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self._ids)
 
-    def are(self, cells: "pd.Series[Any]") -> bool:
+    def are(self, cells: pd.Series[Any]) -> bool:
         return self._positions(_arrow(cells)) is not None
 
     def find(self, frame: pd.DataFrame, column: str, source: Path | str) -> NDArray[Any] | None:
@@ -89,7 +89,7 @@ class Rows:
         return np.asarray(positions)
 
 
-def _arrow(cells: "pd.Series[Any]") -> Any:
+def _arrow(cells: pd.Series[Any]) -> Any:
     ids = pa.array(id_text(cells), pa.large_string())
     return ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else ids
 

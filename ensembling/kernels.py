@@ -4,7 +4,7 @@ Import this module inside the function that needs it: Numba is slow to load.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -13,13 +13,12 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-F = TypeVar("F", bound=Callable[..., None])
 
 _BLOCK = 2048
 _AHEAD = 16
 
 
-def compiled(function: F) -> F:
+def compiled[F: Callable[..., None]](function: F) -> F:
     options = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
     return cast(F, cast(Any, numba.njit)(**options)(function))
 

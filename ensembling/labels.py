@@ -147,7 +147,7 @@ def _task_with_classes(
     return Task(kind, column, classes)
 
 
-def filled_cells(frame: pd.DataFrame, column: str, path: Path | str) -> "pd.Series[str]":
+def filled_cells(frame: pd.DataFrame, column: str, path: Path | str) -> pd.Series[str]:
     cells = frame[column].astype(str).fillna("")
     if len(blank := cells.index[cells == ""]):
         others = f" So are those of rows {some_of(list(blank[1:]))}." if len(blank) > 1 else ""

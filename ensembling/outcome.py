@@ -154,7 +154,7 @@ def _methods(options: BlendOptions, n_members: int, task: Task) -> tuple[list[st
 
 def _are_equal(first: Answers, second: Answers) -> bool:
     return (
-        all(map(np.array_equal, first, second))
+        all(map(np.array_equal, first, second, strict=True))
         if are_pages(first)
         else np.array_equal(first, second)
     )

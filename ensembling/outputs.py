@@ -49,7 +49,7 @@ class BlendResult:
     """Adversarial validation of the training rows against the test rows."""
 
     @classmethod
-    def of(cls, outcome: Outcome, out: Path, trials: dict[str, int] | None) -> "BlendResult":
+    def of(cls, outcome: Outcome, out: Path, trials: dict[str, int] | None) -> BlendResult:
         best_name, best_score = next(iter(outcome.member_scores.items()))
         return cls(
             metric=outcome.problem.metric,
@@ -125,7 +125,7 @@ def write_outputs(outcome: Outcome, result: BlendResult) -> None:
 def _holds_a_blend(out: Path) -> bool:
     try:
         return bool(json.loads((out / SUMMARY).read_bytes())["written_by"] == _WRITER)
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return False
 
 

@@ -25,7 +25,7 @@ class PredictionFolder:
     notes: tuple[str, ...]
 
     @classmethod
-    def scan(cls, oof: Path, test: Path | None, besides: Iterable[Path]) -> "PredictionFolder":
+    def scan(cls, oof: Path, test: Path | None, besides: Iterable[Path]) -> PredictionFolder:
         """Pairs `oof_x` with `sub_x` or `test_x`, or with the file of the same name in `test`."""
         known = {path.resolve() for path in besides}
         files = [file for file in _files(oof) if file.resolve() not in known]

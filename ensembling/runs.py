@@ -45,11 +45,11 @@ _FILTER = re.compile(
 class Shelf:
     """Where to look for members: experiments, and only some searches' runs if any are named."""
 
-    client: "MlflowClient"
+    client: MlflowClient
     experiment_ids: Sequence[str]
     searches: Collection[str] = ()
 
-    def runs(self, condition: str = "", deleted_too: bool = False) -> Iterator["Run"]:
+    def runs(self, condition: str = "", deleted_too: bool = False) -> Iterator[Run]:
         from mlflow.entities import ViewType
 
         token, view = None, ViewType.ALL if deleted_too else ViewType.ACTIVE_ONLY
@@ -121,11 +121,11 @@ def gather_runs(gathering: Gathering, found: Sequence[Found]) -> None:
             )
 
 
-def _name(run: "Run") -> str:
+def _name(run: Run) -> str:
     return str(run.info.run_name or run.info.run_id)
 
 
-def _can_blend(run: "Run", screened_folds: int | None) -> bool:
+def _can_blend(run: Run, screened_folds: int | None) -> bool:
     tags = run.data.tags
     if screened_folds:
         covers = (tags.get(STATE_TAG), tags.get(FOLDS_TAG)) == ("screened", str(screened_folds))
@@ -183,10 +183,10 @@ def _with_word(word: str, everything: list[Found]) -> list[Found]:
     """By name, id or pattern; failing that by a tag, given as `key` or `key=value`."""
     key, has_value, value = (piece.strip() for piece in word.removeprefix("tag:").partition("="))
 
-    def is_named(run: "Run") -> bool:
+    def is_named(run: Run) -> bool:
         return word in (run.info.run_id, _name(run)) or fnmatchcase(_name(run), word)
 
-    def is_tagged(run: "Run") -> bool:
+    def is_tagged(run: Run) -> bool:
         return key in run.data.tags and (not has_value or run.data.tags[key] == value)
 
     for test in (is_named, is_tagged):

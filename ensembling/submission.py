@@ -33,7 +33,7 @@ class Layout:
     header: tuple[str, ...]
 
     @classmethod
-    def of(cls, problem: Problem) -> "Layout":
+    def of(cls, problem: Problem) -> Layout:
         """Raises an `InputError` if the sample submission does not suit the task."""
         task, header = problem.task, problem.submission_columns
         if header is None:

@@ -68,7 +68,7 @@ class Truth:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def take(self, rows: NDArray[Any]) -> "Truth":
+    def take(self, rows: NDArray[Any]) -> Truth:
         """The rows at these positions, or under this mask."""
         columns = (self.folds, self.groups, self.weights)
         optional: list[Any] = [None if column is None else column[rows] for column in columns]

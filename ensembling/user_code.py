@@ -2,10 +2,12 @@
 
 import hashlib
 import importlib
+import inspect
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable
+from annotationlib import Format
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +40,7 @@ class Code(BaseModel):
         return f"{self.module}:{self.function}@{self.version}"
 
     @classmethod
-    def read(cls, reference: str, folder: Path) -> "Code":
+    def read(cls, reference: str, folder: Path) -> Code:
         """From `file.py:function` or `package.module:function`, looked for in `folder` first."""
         module, _, function = reference.rpartition(":")
         if module.endswith(".py"):
@@ -101,6 +103,11 @@ def _import(module: str, function: str, folder: Path) -> tuple[Callable[..., Any
         known = [name for name, value in names.items() if callable(value) and name[0] != "_"]
         raise InputError(f"{module} has no function {function!r}. {suggest(function, known)}")
     return names[function], local
+
+
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """Its annotations may name what only a type checker imports."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
 
 
 def describe(error: Exception, folder: Path | None = None) -> str:

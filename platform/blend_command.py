@@ -125,7 +125,7 @@ def blend_command(
     print_result(result)
 
 
-def print_result(result: "BlendResult") -> None:
+def print_result(result: BlendResult) -> None:
     """As plain text, so that no name is ever taken for markup."""
     decimals = decimals_for(result.interval)
 

@@ -25,7 +25,7 @@ def log_blend(
     workspace: Workspace | None,
     result: BlendResult,
     options: BlendOptions,
-    runs: Mapping[str, "Run"],
+    runs: Mapping[str, Run],
 ) -> None:
     """`runs` holds the run of each member that has one in this store."""
     from mlflow.entities import Metric, Param
@@ -70,7 +70,7 @@ def log_blend(
     client.set_terminated(run_id)
 
 
-def _description(result: BlendResult, runs: Mapping[str, "Run"]) -> str:
+def _description(result: BlendResult, runs: Mapping[str, Run]) -> str:
     """Markdown, which the MLflow UI shows on the run's page."""
     text = "".join(f"{_plain(note)}\n\n" for note in result.notes)[: _TAG_LENGTH // 2]
     text += "\n\n| Member | Weight |\n| --- | --- |\n"

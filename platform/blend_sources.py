@@ -50,7 +50,7 @@ class Source:
     runs: Sequence[Found] = field(default=())
     search: str | None = None
 
-    def links(self, members: Sequence[Member]) -> dict[str, "Run"]:
+    def links(self, members: Sequence[Member]) -> dict[str, Run]:
         """By the member's name, the runs that a page of `store` can link to."""
         here = self.store.client.tracking_uri if self.store else None
         runs = {run.info.run_id: run for on, run in self.runs if on.client.tracking_uri == here}
@@ -114,7 +114,7 @@ def from_search(workspace: Workspace, request: Request, options: BlendOptions) -
     return replace(source, search=workspace.manifest.id)
 
 
-def _own_number(run: "Run", search: str | None) -> int | None:
+def _own_number(run: Run, search: str | None) -> int | None:
     tags = run.data.tags
     is_own = (tags.get(KIND_TAG), tags.get(SEARCH_TAG)) == ("trial", search)
     return int(tags[NUMBER_TAG]) if is_own else None

@@ -97,7 +97,7 @@ def _columns(kind: str, *names: str) -> list[str]:
     return [f"{kind}.`{name}`" for name in names]
 
 
-def _to_compare(store: Store, workspace: Workspace, used: Collection[str | None]) -> list["Run"]:
+def _to_compare(store: Store, workspace: Workspace, used: Collection[str | None]) -> list[Run]:
     """The best runs, those `used`, and any that an earlier blend's figures would be left on."""
     shelf = Shelf(store.client, [store.experiment_id], [workspace.manifest.id])
     runs = list(shelf.runs(f"tags.`{KIND_TAG}` != 'blend'"))
@@ -115,7 +115,7 @@ def _correlation(outcome: Outcome, member: Member | None) -> float:
     return float(error_correlations(replace(outcome, members=[member]), [member.name])[0, 1])
 
 
-def _log_changes(store: Store, run: "Run", figures: Mapping[str, float]) -> None:
+def _log_changes(store: Store, run: Run, figures: Mapping[str, float]) -> None:
     from mlflow.entities import Metric
 
     now = int(time.time() * 1000)

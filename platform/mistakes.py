@@ -3,16 +3,14 @@
 import difflib
 import typing
 from collections.abc import Iterator
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
 from ensembling.errors import InputError, suggest
 
-M = TypeVar("M", bound=BaseModel)
 
-
-def validated(model: type[M], values: object, prefix: str = "") -> M:
+def validated[M: BaseModel](model: type[M], values: object, prefix: str = "") -> M:
     """`values` as a `model`. `prefix` is where they stand in the spec, with a closing dot."""
     try:
         return model.model_validate(values)

@@ -25,7 +25,7 @@ ARTIFACTS = "mlartifacts"
 
 @dataclass(frozen=True)
 class Store:
-    client: "MlflowClient"
+    client: MlflowClient
     experiment_id: str
     uri: str
 
@@ -51,7 +51,7 @@ def chosen_uri(uri: str | None) -> str | None:
     return uri or os.environ.get("MLFLOW_TRACKING_URI") or None
 
 
-def client_for(uri: str) -> "MlflowClient":
+def client_for(uri: str) -> MlflowClient:
     """The only place that imports MLflow first, so its calls home are off before it loads."""
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
     os.environ["MLFLOW_MODEL_CATALOG_URI"] = ""

@@ -111,7 +111,7 @@ def _as_frame(table: Any) -> pd.DataFrame:
         raise InputError(f"The input should be a table with a row a file: {error}") from error
 
 
-def _found(index: "FileIndex", name: str) -> Path:
+def _found(index: FileIndex, name: str) -> Path:
     # Without following links: a data folder is often made of them, by its owner.
     path = Path(os.path.normpath(index.folder / name.replace("\\", "/")))
     if not path.is_relative_to(index.folder):
@@ -129,7 +129,7 @@ def _stored(stem: Path, name: str, contents: Any) -> Path:
     try:
         text = contents.decode("ascii") if isinstance(contents, bytes) else contents
         decoded = base64.b64decode("".join(text.split()), validate=True)
-    except (ValueError, AttributeError):
+    except ValueError, AttributeError:
         raise InputError(f"The contents of {name} are not base64 text.") from None
     path = stem.with_suffix(suffix[0])
     path.write_bytes(decoded)

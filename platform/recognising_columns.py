@@ -61,12 +61,12 @@ def add_columns(
         found.data["label_separator"], found.metric = separator, "f1"
 
 
-def _are_boxes(cells: "pd.Series[str]") -> bool:
+def _are_boxes(cells: pd.Series[str]) -> bool:
     """Lists of numbered labels can look like boxes too, but not all of them."""
     return len(cells) > 0 and cells.iloc[:200].str.contains(BOXES).mean() > 0.8
 
 
-def _group_by_book(found: Found, names: "pd.Series[str]") -> None:
+def _group_by_book(found: Found, names: pd.Series[str]) -> None:
     """Pages of characters, as the Kuzushiji data set names them."""
     pattern = read_tree(find_spec("search_spaces/kuzushiji"))["data"]["name_pattern"]
     if names.map(lambda name: Path(name).name).str.extract(pattern)["book"].nunique() > 1:
@@ -103,13 +103,13 @@ def _is_group(frame: pd.DataFrame, column: str, test: pd.DataFrame | None) -> bo
     return is_apart or bool(re.fullmatch(_GROUP, column, re.I))
 
 
-def _has_gaps(values: "pd.Series[float]") -> bool:
+def _has_gaps(values: pd.Series[float]) -> bool:
     """Numbered classes run on from 0 or 1. Many whole numbers that do not are a quantity."""
     is_run = values.min() in (0, 1) and values.max() - values.min() < len(values)
     return len(values) > _MOST_NUMBERED_CLASSES and not is_run
 
 
-def _separator(cells: "pd.Series[str]") -> str | None:
+def _separator(cells: pd.Series[str]) -> str | None:
     """Where cells list labels, there are more combinations than labels."""
     distinct = cells.unique()
     for separator in "|;, ":

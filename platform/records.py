@@ -86,7 +86,7 @@ class TrialRecord(BaseModel):
         is_not_to_blame = self.trouble == "lost" or self.space not in working_spaces
         return self.state == "unfinished" or (self.state == "failed" and is_not_to_blame)
 
-    def again(self, number: int) -> "TrialRecord":
+    def again(self, number: int) -> TrialRecord:
         """A new trial with the same settings."""
         outcome = {"state", "folds", "score", "refit", "wall_seconds", "error", "trouble"}
         changes = {"number": number, "replaces": self.number, "is_default": False}

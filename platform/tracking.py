@@ -53,7 +53,7 @@ def connect_to(workspace: Workspace) -> Store:
     return connect(workspace.root, workspace.manifest.experiment, workspace.manifest.tracking_uri)
 
 
-def trial_runs(workspace: Workspace, store: Store) -> dict[int, "Run"]:
+def trial_runs(workspace: Workspace, store: Store) -> dict[int, Run]:
     """By trial number. Runs deleted in the UI count too, so they are not made again."""
     mine = f"tags.`{SEARCH_TAG}` = '{workspace.manifest.id}' and tags.`{KIND_TAG}` = 'trial'"
     runs = Shelf(store.client, [store.experiment_id]).runs(mine, deleted_too=True)

@@ -70,7 +70,7 @@ class _Unsaved:
     def __getstate__(self) -> dict[str, Any]:
         return {}
 
-    def __deepcopy__(self, memo: object) -> "_Unsaved":
+    def __deepcopy__(self, memo: object) -> _Unsaved:
         return self
 
 

@@ -28,7 +28,7 @@ class Ui:
     """The trials, best first."""
     blends_url: str
     """The blends, newest first."""
-    process: "subprocess.Popen[bytes] | None" = None
+    process: subprocess.Popen[bytes] | None = None
     """None where the search has a tracking server of its own."""
     _closing: ExitStack = field(default_factory=ExitStack, repr=False, compare=False)
 
@@ -67,7 +67,7 @@ def _local_copy(url: str, stack: ExitStack) -> Path:
 
 def _open(
     workspace: Workspace, port: int | None
-) -> tuple[str, str, "subprocess.Popen[bytes] | None"]:
+) -> tuple[str, str, subprocess.Popen[bytes] | None]:
     from platform import board
     from platform.tracking import open_store
 
@@ -121,7 +121,7 @@ def _log(workspace: Workspace) -> Path:
     return workspace.logs / "ui.log"
 
 
-def _start(workspace: Workspace, uri: str, port: int) -> "subprocess.Popen[bytes]":
+def _start(workspace: Workspace, uri: str, port: int) -> subprocess.Popen[bytes]:
     """It inherits the switches against calls home that opening the store has set."""
     from platform.mlflow_store import ARTIFACTS
 
@@ -150,7 +150,7 @@ def _start(workspace: Workspace, uri: str, port: int) -> "subprocess.Popen[bytes
     return process
 
 
-def _end(process: "subprocess.Popen[bytes]") -> None:
+def _end(process: subprocess.Popen[bytes]) -> None:
     with process:  # Closes its pipes and waits. SQLite survives a kill at any moment.
         process.kill()
 

@@ -108,7 +108,7 @@ class Workspace:
         self.manifest = manifest
 
     @cached_property
-    def problem(self) -> "Problem":
+    def problem(self) -> Problem:
         # `status` opens workspaces too, and should not wait for pandas.
         from ensembling.metrics import own
         from trainables.data.problem_files import read_problem
@@ -122,7 +122,7 @@ class Workspace:
         assert self.problem.train.folds is not None
         return int(self.problem.train.folds.max()) + 1
 
-    def problem_of(self, n_folds: int) -> "Problem":
+    def problem_of(self, n_folds: int) -> Problem:
         """With only the training rows that the first `n_folds` folds predict."""
         problem, train = self.problem, self.problem.train
         if n_folds == self.n_folds:

@@ -19,7 +19,8 @@ LINEAR = """
 from torch import nn
 from sizes import HIDDEN
 
-def build(shape, outputs, hidden=HIDDEN, dropout=0.5, flatten=nn.Flatten):
+# Only a type checker knows these names.
+def build(shape: Shape, outputs, hidden: Width = HIDDEN, dropout=0.5, flatten=nn.Flatten) -> Net:
     layers = flatten(), nn.LazyLinear(hidden), nn.Dropout(dropout), nn.Linear(hidden, outputs)
     return nn.Sequential(*layers)
 """

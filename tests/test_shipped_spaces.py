@@ -66,4 +66,4 @@ def test_each_choice_takes_a_step_that_moves_the_weights(space, context):
         assert Stepper(model, model, phase, "float32")(lesson, settings.learning_rate).isfinite()
         after = list(model.network.parameters())
         assert all(weight.isfinite().all() for weight in after)
-        assert not all(map(torch.equal, before, after))
+        assert not all(map(torch.equal, before, after, strict=True))

@@ -121,7 +121,7 @@ def test_batch_norm_is_estimated_again_with_the_weights_fixed():
     before = copy.deepcopy(list(model.parameters()))
     assert list(estimate_norms(model, phase_of(model, norm_batches=6), 0, 0)) == [1, 2, 3, 4, 5, 6]
     torch.testing.assert_close(model.network[2].running_mean, model.network[:2](PIXELS).mean(0))
-    assert all(map(torch.equal, before, model.parameters()))
+    assert all(map(torch.equal, before, model.parameters(), strict=True))
 
 
 @pytest.mark.parametrize("shape", [(2, 12, 12), (2, 50)])

@@ -86,18 +86,18 @@ class Shown(NamedTuple):
     wanted: Tensor
     weights: Tensor
 
-    def pieces(self) -> list["Shown"]:
+    def pieces(self) -> list[Shown]:
         """The micro-batches. Batch norm needs two rows in each."""
         n_pieces = max(1, min(memory.limits.micro_batches, len(self.inputs) // 2))
         parts = (each.tensor_split(n_pieces) for each in self)
         return [Shown(*piece) for piece in zip(*parts, strict=True)]
 
-    def mixed(self, alpha: float) -> "Shown":
+    def mixed(self, alpha: float) -> Shown:
         """Mixup (Zhang et al. 2018). The rows are in random order, so each takes its neighbour."""
         shares = self._shares(alpha)
         return self._labelled(_mix(self.inputs, shares), shares)
 
-    def patched(self, alpha: float) -> "Shown":
+    def patched(self, alpha: float) -> Shown:
         """CutMix (Yun et al. 2019): a box of a picture, or a span of a waveform."""
         sides = self.inputs.shape[2:]
         reach = self._shares(alpha)[:, None] ** (1 / len(sides)) / 2
@@ -113,7 +113,7 @@ class Shown(NamedTuple):
         evenness = torch.full_like(self.weights, alpha)
         return torch.distributions.Beta(evenness, evenness, validate_args=False).sample()
 
-    def _labelled(self, inputs: Tensor, shares: Tensor) -> "Shown":
+    def _labelled(self, inputs: Tensor, shares: Tensor) -> Shown:
         weights = _mix(self.weights, shares)  # Each label keeps its own row's weight.
         wanted = _mix(self.wanted * self.weights[:, None], shares)
         wanted = wanted / weights[:, None].clamp_min(1e-30)

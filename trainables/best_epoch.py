@@ -30,7 +30,7 @@ class Keeper:
     by: str = "loss"
     patience: int | None = None
     decay: RateDecay = field(default_factory=RateDecay)
-    by_loss: "Keeper | None" = None
+    by_loss: Keeper | None = None
     """Where three checkpoints are kept."""
     best: State = field(default_factory=dict)
     last: State = field(default_factory=dict)

@@ -41,7 +41,7 @@ class Trainer:
         fold: Fold,
         units: list[Unit],
         deadline: float = math.inf,
-    ) -> Generator[float, None, None]:
+    ) -> Generator[float]:
         """Adds each stage's unit to `units`, and yields how far the next one is.
 
         `deadline` is the fold's, by `time.monotonic()`.
@@ -94,7 +94,7 @@ class Trainer:
 
     def _train(
         self, unit: Unit, stage: Stage, fold: Fold, past: Callable[[Checkpoint], Past]
-    ) -> Generator[float, None, None]:
+    ) -> Generator[float]:
         home, checkpoint = self.home, Checkpoint(unit.checkpoint)
         home.bring(checkpoint.file)
         saved, interval = time.monotonic(), self.checkpoint_seconds

@@ -37,7 +37,7 @@ class CleanSignals(BaseModel):
     """A file among the pretrained weights."""
 
     @classmethod
-    def fetched(cls, name: str, pretrained: Path | None) -> "CleanSignals":
+    def fetched(cls, name: str, pretrained: Path | None) -> CleanSignals:
         if name == BLACK_HOLES:
             return cls()
         assert pretrained is not None

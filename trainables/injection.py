@@ -67,7 +67,7 @@ class Injections(Examples):
     injector: Injector
 
     @classmethod
-    def of(cls, injector: Injector, fold: Fold) -> "Injections":
+    def of(cls, injector: Injector, fold: Fold) -> Injections:
         """An epoch is as long as one on the labels, and has only the training negatives' noise."""
         negatives, length = fold.train_rows[fold.train_labels == 0], len(fold.train_rows)
         if len(negatives) == 0:

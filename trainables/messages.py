@@ -23,7 +23,7 @@ class Allowance(BaseModel):
     span: tuple[float, float] | None = None
     """By the wall clock: when `all_stages` was worked out, and when the time will be up."""
 
-    def as_of(self, now: float) -> "Allowance":
+    def as_of(self, now: float) -> Allowance:
         """A job may have waited minutes for a node to start."""
         if self.span is None or self.all_stages is None or self.span[1] <= self.span[0]:
             return self

@@ -36,7 +36,7 @@ class Sampled(Examples):
     @classmethod
     def of(
         cls, examples: Examples, labels: Labels, settings: Sampling, n_draws: int, seed: int
-    ) -> "Sampled":
+    ) -> Sampled:
         rng, device = np.random.default_rng(seed), examples.wanted.device
         own = _balanced(labels, settings, rng)
         places = np.concatenate([own, np.arange(examples.n_labelled, len(examples.rows))])

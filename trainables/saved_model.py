@@ -74,7 +74,7 @@ class SavedModel:
             pairs = pairing.encode(listing.frame, layout.pairs, listing.path)
             groups = pairs[:, 0]
         order = np.argsort(groups, kind="stable")
-        rows = decoding.decode([listing.items[at] for at in order], layout)
+        rows = decoding.decode([listing.items[at] for at in order.tolist()], layout)
         step = max(1, min(8192, _VALUES_A_CHUNK // math.prod(layout.shape)))
         # A chunk starts where a group does, so that partners meet.
         starts = np.unique(np.searchsorted(groups[order], groups[order][::step]))

@@ -1,12 +1,10 @@
 """The processes that train one model together. Alone, every call here does nothing."""
 
 import os
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import distributed
-
-T = TypeVar("T")
 
 
 def size() -> int:
@@ -33,7 +31,7 @@ def image_network_device() -> torch.device:
     return torch.device("mps") if is_wanted and torch.backends.mps.is_available() else device()
 
 
-def agree(value: T) -> T:
+def agree[T](value: T) -> T:
     """The leader's value, for decisions that hang on a clock or on the disk."""
     box = [value]
     if size() > 1:
@@ -41,7 +39,7 @@ def agree(value: T) -> T:
     return box[0]
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     """Every process's value, by rank."""
     values: list[Any] = [value] * size()
     if size() > 1:

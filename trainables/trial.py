@@ -30,7 +30,7 @@ class Runner:
 
     def __init__(self, home_for: Callable[[Job], Home] = Home) -> None:
         self._home_for = home_for
-        self._reports: Generator[Report, None, None] | None = None
+        self._reports: Generator[Report] | None = None
 
     def start(self, job: Job) -> None:
         self.stop()
@@ -57,7 +57,7 @@ class Runner:
         if self._reports is not None:
             self._reports.close()
 
-    def _run(self, job: Job) -> Generator[Report, None, None]:
+    def _run(self, job: Job) -> Generator[Report]:
         with closing(self._home_for(job)) as home:
             with closing(home.arrive()) as arriving:
                 while any(team.gather(next(arriving, "arrived") is None)):
@@ -88,7 +88,7 @@ def _trouble(error: BaseException) -> Trouble | None:
     )
 
 
-def _run_trial(job: Job, home: Home) -> Generator[Report, None, None]:
+def _run_trial(job: Job, home: Home) -> Generator[Report]:
     torch.set_num_threads(job.threads)
     torch.set_flush_denormal(True)  # Decayed weights would otherwise slow a CPU many times over.
     memory.limit(job.gpu_share, job.micro_batches)

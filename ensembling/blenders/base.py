@@ -27,7 +27,7 @@ class Sample:
     stack: Floats
     """(members, rows, columns), on `scale`."""
     scale: Scale
-    options: "BlendOptions"
+    options: BlendOptions
     time_shares: Floats | None = None
     """Each member's share of the time allowed for predicting, where there is a limit."""
 
@@ -45,13 +45,13 @@ class Sample:
         by_order = self.metric.judges == "order" and self.task.kind != "multiclass"
         return by_order and self.scale == "logits"
 
-    def rows(self, mask: NDArray[np.bool_]) -> "Sample":
+    def rows(self, mask: NDArray[np.bool_]) -> Sample:
         # The ids are never read here, and copying Python objects would hold the GIL.
         nameless: Any = np.empty(len(mask), np.bool_)
         truth = replace(self.truth, ids=nameless).take(mask)
         return replace(self, truth=truth, stack=self.stack.compress(mask, axis=1))
 
-    def members(self, positions: Sequence[int]) -> "Sample":
+    def members(self, positions: Sequence[int]) -> Sample:
         if list(positions) == list(range(self.n_members)):
             return self
         shares = None if self.time_shares is None else self.time_shares[list(positions)]

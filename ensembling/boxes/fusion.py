@@ -34,7 +34,7 @@ class Votes:
     """(members, candidates), with 0 where a member did not say so."""
 
     @classmethod
-    def of(cls, by_member: Pages, weights: NDArray[Any]) -> "Votes":
+    def of(cls, by_member: Pages, weights: NDArray[Any]) -> Votes:
         from ensembling.boxes.kernels import cluster
 
         members = np.repeat(np.arange(len(by_member)), counts_of(by_member))

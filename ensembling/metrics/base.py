@@ -115,7 +115,7 @@ class Sums:
     """From (sums, draws) to (draws,)."""
 
     @classmethod
-    def of(cls, truth: Truth, terms: list[Any], finish: Callable[[Floats], Floats]) -> "Sums":
+    def of(cls, truth: Truth, terms: list[Any], finish: Callable[[Floats], Floats]) -> Sums:
         """A sum for each of `terms`, which are arrays over the rows or constants."""
         weights = row_weights(truth)
         table = np.stack([term * weights for term in terms], axis=1)

@@ -1,11 +1,10 @@
 """A metric made from the user's own function."""
 
-import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -13,9 +12,8 @@ from ensembling.errors import InputError, look_up
 from ensembling.metrics import BUILT_IN, METRICS
 from ensembling.metrics.base import Answers, Counts, Floats, Metric, Tally
 from ensembling.table import Task, TaskKind, Truth
-from ensembling.user_code import Code, describe, is_reference
+from ensembling.user_code import Code, describe, is_reference, parameters_of
 
-F = TypeVar("F", bound=Callable[..., Any])
 Takes = Literal["probabilities", "classes", "values"]
 
 DRAWS = 200
@@ -27,7 +25,7 @@ _KINDS: dict[str, tuple[TaskKind, ...]] = {
 }
 
 
-def metric(*, greater_is_better: bool, takes: Takes) -> Callable[[F], F]:
+def metric[F: Callable[..., Any]](*, greater_is_better: bool, takes: Takes) -> Callable[[F], F]:
     """Marks `function(labels, predictions)` as a metric. It may also take `weights`."""
     look_up(_KINDS, takes, "kind of prediction")
 
@@ -48,7 +46,7 @@ class OwnMetric(Metric):
             )
         self.greater_is_better, self.judges = self.function.unshaken_metric
         self.kinds = _KINDS[self.judges]
-        self.takes_weights = "weights" in inspect.signature(self.function).parameters
+        self.takes_weights = "weights" in parameters_of(self.function)
 
     def tally(self, task: Task, truth: Truth, answers: Answers) -> Tally:
         if truth.weights is not None and not self.takes_weights:

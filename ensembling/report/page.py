@@ -22,7 +22,7 @@ _MOST_RIDGES = 12
 _MOST_SETTINGS = 6
 
 
-def render_report(outcome: Outcome, result: "BlendResult") -> str:
+def render_report(outcome: Outcome, result: BlendResult) -> str:
     metric, board, rule = outcome.pool.metric, outcome.leaderboard, outcome.blend.rule
     by_name = {member.name: member for member in outcome.members}
     names = list(dict.fromkeys([*result.members, *outcome.member_scores]))[:_MOST_LISTED]

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
 import boto3
 from botocore import exceptions
@@ -18,8 +18,6 @@ from botocore.config import Config
 from ensembling.errors import InputError
 from trainables.cache import cache_folder
 from trainables.digests import digest
-
-T = TypeVar("T")
 
 _THREADS = 32
 _BATCH = 1000
@@ -69,10 +67,10 @@ class Prefix:
         with self._explained():
             self._client = client or boto3.Session().client("s3", config=config)
 
-    def __truediv__(self, name: str) -> "Prefix":
+    def __truediv__(self, name: str) -> Prefix:
         return Prefix(f"{self.url}/{name}", self._client)
 
-    def split(self) -> tuple["Prefix", str]:
+    def split(self) -> tuple[Prefix, str]:
         """The prefix above, and the last name."""
         above, _, name = self.url.rpartition("/")
         return Prefix(above, self._client), name
@@ -182,7 +180,7 @@ class Prefix:
             raise OSError(f"Cannot reach {self.url}: {error}") from error
 
 
-def each_at_once(work: Callable[[str], T], names: Sequence[str]) -> Iterator[T]:
+def each_at_once[T](work: Callable[[str], T], names: Sequence[str]) -> Iterator[T]:
     """In order. After an error or Ctrl-C, what has not begun is dropped."""
     if len(names) == 1:  # As for a UI's tags at exit, when no pool can start.
         yield work(names[0])

@@ -5,17 +5,15 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from inspect import signature
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from ensembling.errors import InputError
 from platform.s3.urls import errors_by_url, is_url
 
-P = ParamSpec("P")
-T = TypeVar("T")
 Arguments = dict[str, Any]
 
 
-def taking_urls(verb: Callable[P, T]) -> Callable[P, T]:
+def taking_urls[**P, T](verb: Callable[P, T]) -> Callable[P, T]:
     swap = SWAPS[verb.__name__]
 
     @functools.wraps(verb)

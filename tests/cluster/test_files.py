@@ -47,7 +47,7 @@ def test_the_mounts_are_what_the_package_is_built_from(config):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     wheel = project["tool"]["hatch"]["build"]["targets"]["wheel"]
     sources = {*wheel["only-include"], *wheel["force-include"], project["project"]["readme"]}
-    sources |= {"pyproject.toml", "cluster"}
+    sources |= {"pyproject.toml", ".python-version", "cluster"}
     assert config["file_mounts"] == {SOURCE + name: name for name in sources}
     assert all((ROOT / name).exists() for name in sources)
 

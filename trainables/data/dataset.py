@@ -51,7 +51,7 @@ class Fold:
     pairing: Pairing | None = None
     """Of every row in `inputs`."""
 
-    def split(self, share: float) -> tuple["Fold", "Fold"]:
+    def split(self, share: float) -> tuple[Fold, Fold]:
         """With the most of its training rows, and with a `share` that is set aside.
 
         It takes whole groups, spread over the labels of their first rows.
@@ -97,7 +97,7 @@ class Sizes:
         return min(self.oof, 1024, max(16, self.train // 10))
 
     @classmethod
-    def of(cls, folds: int, train: int, extra: int, test: int, holdout: int) -> "Sizes":
+    def of(cls, folds: int, train: int, extra: int, test: int, holdout: int) -> Sizes:
         oof = math.ceil(train / folds)
         return cls(folds, train - oof + extra, oof, test, holdout)
 

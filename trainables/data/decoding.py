@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from joblib import Parallel, cpu_count, delayed
 from numpy.typing import NDArray
@@ -20,7 +20,6 @@ from trainables.data.layout import Layout, TooNarrowError
 if TYPE_CHECKING:
     from trainables.data.spec import DataSpec
 
-T = TypeVar("T")
 
 READERS: dict[str, ModuleType] = {"image": images, "signal": signals}
 """A reader has `SUFFIXES`, `inspect(item)`, `layout(samples, spec)` and `decode(item, ...)`."""
@@ -53,7 +52,7 @@ def sample_of(items: Sequence[Item]) -> Sequence[Item]:
     return items[:: math.ceil(len(items) / _INSPECTED)]
 
 
-def layout_of(items: Sequence[Item], spec: "DataSpec") -> Layout:
+def layout_of(items: Sequence[Item], spec: DataSpec) -> Layout:
     """From a sample of the items."""
     reader, sample = READERS[spec.kind or kind_of(items[0])], sample_of(items)
     found = [result for result in _attempt(reader.inspect, sample) if not isinstance(result, str)]
@@ -74,7 +73,7 @@ def decode(items: Sequence[Item], layout: Layout, lossless: bool = False) -> Ite
     )
 
 
-def _in_parallel(
+def _in_parallel[T](
     read: Callable[[Item], T], items: Sequence[Item], window: int
 ) -> Iterator[T | str]:
     """A window of files at a time, which bounds the memory."""
@@ -91,7 +90,7 @@ def _in_parallel(
             yield from chain.from_iterable(parallel(delayed(_attempt)(read, b) for b in batches))
 
 
-def _attempt(read: Callable[[Item], T], items: Sequence[Item]) -> list[T | str]:
+def _attempt[T](read: Callable[[Item], T], items: Sequence[Item]) -> list[T | str]:
     """For each file, its contents or else a line on what is wrong with it."""
     results: list[T | str] = []
     for item in items:
@@ -104,7 +103,7 @@ def _attempt(read: Callable[[Item], T], items: Sequence[Item]) -> list[T | str]:
     return results
 
 
-def _checked(results: Iterable[T | str]) -> Iterator[T]:
+def _checked[T](results: Iterable[T | str]) -> Iterator[T]:
     """Goes on past a bad file, to list the others with it, but yields nothing after it."""
     faults: list[str] = []
     for result in results:

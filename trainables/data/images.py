@@ -38,7 +38,7 @@ def inspect(item: Item) -> Facts:
     return Facts(3 if has_colour else 1, side, peak, deep_white)
 
 
-def layout(samples: Sequence[Facts], spec: "DataSpec") -> Layout:
+def layout(samples: Sequence[Facts], spec: DataSpec) -> Layout:
     median = statistics.median(facts.side for facts in samples)
     is_boxed = spec.task == "detection"
     largest = _LARGEST_BOXED_SIDE if is_boxed else _LARGEST_DEFAULT_SIDE

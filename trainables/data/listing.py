@@ -28,17 +28,17 @@ class Listing:
     def ids(self) -> Ids:
         return self.frame[self.id_column].to_numpy(object)
 
-    def take(self, rows: Sequence[int]) -> "Listing":
+    def take(self, rows: Sequence[int]) -> Listing:
         items = [self.items[row] for row in rows]
         return Listing(self.path, self.frame.iloc[list(rows)], self.id_column, items)
 
-    def with_name_parts(self, pattern: str | None) -> "Listing":
+    def with_name_parts(self, pattern: str | None) -> Listing:
         if pattern is None:
             return self
         names = [item.name if isinstance(item, Path) else str(item) for item in self.items]
         return replace(self, frame=with_name_parts(self.frame, names, pattern))
 
-    def with_stems_as_ids(self) -> "Listing":
+    def with_stems_as_ids(self) -> Listing:
         stems = {self.id_column: [Path(name).stem for name in self.ids]}
         return replace(self, frame=self.frame.assign(**stems))
 

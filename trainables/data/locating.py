@@ -31,7 +31,7 @@ def files_under(folder: Path, skip: Sequence[Path] = ()) -> list[Path]:
     return found
 
 
-def locate(names: "pd.Series[str]", folder: Path, table: Path) -> list[Path]:
+def locate(names: pd.Series[str], folder: Path, table: Path) -> list[Path]:
     """The file for each name: its path from `folder`, or else the one file below of that name."""
     index = FileIndex(folder)
     matches = {line: index.find(name) for line, name in zip(names.index, names, strict=True)}

@@ -60,5 +60,5 @@ def original_sizes(metadata: NDArray[Any]) -> NDArray[np.float64]:
     return np.asarray(np.exp(metadata[:, -2:].astype(float)).round())
 
 
-def _is_given(cells: "pd.Series[str]") -> NDArray[np.bool_]:
+def _is_given(cells: pd.Series[str]) -> NDArray[np.bool_]:
     return ~cells.str.casefold().isin(_MISSING).to_numpy()

@@ -185,7 +185,7 @@ class _Reader:
         if both := features & {match_name(train.frame.columns, name) for name in self.label_names}:
             raise InputError(f"data.features has the label {both.pop()!r}, which gives it away.")
 
-    def optional(self, listing: Listing, key: str) -> "pd.Series[str] | None":
+    def optional(self, listing: Listing, key: str) -> pd.Series[str] | None:
         """The group or fold of each row. A column of that very name counts unless told not to."""
         name = getattr(self.spec, key)
         if key not in self.spec.model_fields_set and not match_name(self.label_names, key):
@@ -263,7 +263,7 @@ def _positions(wanted: Ids, wanted_path: Path, ids: Ids, path: Path) -> Sequence
     return list(pd.Index(ids).get_indexer(pd.Index(wanted)))
 
 
-def _codes(cells: "pd.Series[str]") -> Codes:
+def _codes(cells: pd.Series[str]) -> Codes:
     """Shorter names first, which puts fold 2 before fold 10."""
     in_order = sorted(cells.unique(), key=lambda cell: (len(cell), cell))
     return np.asarray(pd.Index(in_order).get_indexer(pd.Index(cells)), np.int64)
@@ -272,7 +272,7 @@ def _codes(cells: "pd.Series[str]") -> Codes:
 def _refuse_misspelt_classes(train: Listing, task: Task, labels: Codes) -> None:
     """`a` and `A` may be two classes, but hardly when one is common and the other is not."""
     counts, usual = np.bincount(labels), dict[str, int]()
-    for at in np.argsort(-counts, kind="stable"):
+    for at in np.argsort(-counts, kind="stable").tolist():
         name = task.classes[at]
         other = usual.setdefault(folded(name).strip(" .,;"), at)
         look_alike = normalize("NFC", name) == normalize("NFC", task.classes[other])

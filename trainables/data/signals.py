@@ -35,7 +35,7 @@ def inspect(item: Item) -> Facts:
     return Facts(len(signal), signal.shape[1], rate)
 
 
-def layout(samples: Sequence[Facts], spec: "DataSpec") -> Layout:
+def layout(samples: Sequence[Facts], spec: DataSpec) -> Layout:
     rates = Counter(facts.rate for facts in samples if facts.rate)
     rate = spec.sample_rate
     if rates and not rate:

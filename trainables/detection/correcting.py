@@ -130,7 +130,7 @@ class Correct(Stage):
                 * aside.train_weights
             )
 
-        opinions = list(map(model.opinion, found, sizes[aside.train_rows]))
+        opinions = list(map(model.opinion, found, sizes[aside.train_rows], strict=True))
         corrected = np.array([terms([one.page(*pair) for one in opinions]) for pair in _THRESHOLDS])
         plain = np.array(
             [terms([tidied(cut_at(page, cut)) for page in found]) for cut in INCLUSIONS]

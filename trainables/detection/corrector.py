@@ -88,7 +88,7 @@ class CorrectorModel(Model):
         self.to(team.device())
 
     @classmethod
-    def load(cls, settings: Corrector, file: Path) -> "CorrectorModel":
+    def load(cls, settings: Corrector, file: Path) -> CorrectorModel:
         state = read_weights(file)
         model = cls(settings, state["target.classes"])
         model.load_state_dict(state)
@@ -144,4 +144,6 @@ class CorrectorModel(Model):
         if self.target.thresholds.isnan().any():
             return pages
         thresholds = self.target.thresholds.tolist()
-        return pages_of(one.page(*thresholds) for one in map(self.opinion, pages, sizes))
+        return pages_of(
+            one.page(*thresholds) for one in map(self.opinion, pages, sizes, strict=True)
+        )

@@ -71,7 +71,7 @@ class Detector:
                 if scale == 1
                 else functional.interpolate(raw, side, mode="bilinear", antialias=True)
             )
-            each.append(pages_of(map(self._page, raw, sizes)))
+            each.append(pages_of(map(self._page, raw, sizes, strict=True)))
         return mean_of(each)
 
     def _page(self, raw: Tensor, size: NDArray[Any]) -> Boxes:

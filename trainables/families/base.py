@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
@@ -18,8 +18,6 @@ from trainables.data.pairing import Pairing
 from trainables.messages import Allowance as Allowance
 from trainables.settings import Settings
 from trainables.units import Fitted, Unit
-
-S = TypeVar("S", bound=Settings)
 
 
 @dataclass(frozen=True)
@@ -76,21 +74,21 @@ class Stage(ABC):
         """Yields how far it is, from 0 to 1. The caller may stop at any yield."""
 
 
-class Family(ABC, Generic[S]):
+class Family[S: Settings](ABC):
     name: str
     settings: type[S]
     input_kinds: ClassVar[tuple[str, ...]]
     code: Code | None = None
     """The source of a user's own family."""
 
-    def check(self, settings: S, context: Context, has_test_rows: bool) -> None:
+    def check(self, settings: S, context: Context, has_test_rows: bool) -> None:  # noqa: B027
         """Raises an `InputError` if these settings cannot work on this data."""
 
     def excess(self, settings: S, context: Context) -> str | None:
         """What is over a limit that the settings set, if anything. Such a point is never tried."""
         return None
 
-    def fetch(self, settings: S, context: Context, spec_folder: Path) -> None:
+    def fetch(self, settings: S, context: Context, spec_folder: Path) -> None:  # noqa: B027
         """Brings what workers will need into `context.pretrained`. Only the driver calls it."""
 
     @abstractmethod

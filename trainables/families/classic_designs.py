@@ -45,7 +45,7 @@ class Stack:
     side: int
     layers: list[nn.Module] = field(default_factory=list)
 
-    def branch(self) -> "Stack":
+    def branch(self) -> Stack:
         return replace(self, layers=[])
 
     def built(self) -> nn.Sequential:

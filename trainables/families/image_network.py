@@ -1,6 +1,6 @@
 """Families of image networks. They take signals too, as spectrograms."""
 
-from typing import Annotated, ClassVar, Literal, TypeVar
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -24,10 +24,7 @@ class ImageSettings(Sized, NetworkSettings):
     pass
 
 
-P = TypeVar("P", bound=ImageSettings)
-
-
-class ImageFamily(NetworkFamily[P]):
+class ImageFamily[P: ImageSettings](NetworkFamily[P]):
     """Its network takes (rows, channels, size, size)."""
 
     input_kinds: ClassVar[tuple[str, ...]] = ("image", "signal")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import ClassVar, Self, TypeVar
+from typing import ClassVar, Self
 
 import safetensors.torch
 import torch
@@ -26,8 +26,6 @@ from trainables.settings import Count, Settings
 from trainables.stepping import Phase
 from trainables.timing import FORWARD_SHARE
 from trainables.training_settings import LearningRate, Schedule
-
-S = TypeVar("S", bound=Settings)
 
 _NECK = 128
 _HIDDEN = ((512, 0.25), (256, 0.5))
@@ -61,7 +59,7 @@ class JointSettings(WaveCnnSettings, TimmSettings):
         own = {"signal": signal, "pretraining": self.pretraining.model_copy(update=schedule)}
         return self._as(TimmSettings).model_copy(update={**dict(self.image), **own})
 
-    def _as(self, part: type[S]) -> S:
+    def _as[S: Settings](self, part: type[S]) -> S:
         return part(**{name: getattr(self, name) for name in part.model_fields})
 
 

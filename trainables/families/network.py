@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import numpy as np
 from torch import nn
@@ -30,8 +30,6 @@ from trainables.sampling import expected_growth
 from trainables.targets import target_for
 from trainables.timing import FORWARD_SHARE, available_precisions, seconds_a_row
 from trainables.training_settings import BLACK_HOLES, NetworkSettings, Precision
-
-N = TypeVar("N", bound=NetworkSettings)
 
 _COMPILE_AFTER, _COMPILED_SHARE = 600.0, 0.9
 """Compiling takes about a minute, which a fold of ten minutes wins back if it gains a tenth."""
@@ -60,7 +58,7 @@ class Work:
         return ((seconds or math.inf) / row_seconds - self.once) / self.an_epoch
 
 
-class NetworkFamily(Family[N]):
+class NetworkFamily[N: NetworkSettings](Family[N]):
     """A subclass supplies a network and its settings."""
 
     most_epochs: ClassVar[int]

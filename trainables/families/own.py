@@ -3,6 +3,7 @@
 import inspect
 import json
 import typing
+from annotationlib import Format
 from typing import Any, ClassVar
 
 import torch
@@ -10,15 +11,15 @@ from pydantic import create_model
 from torch import nn
 
 from ensembling.errors import InputError
-from ensembling.user_code import Code, describe
+from ensembling.user_code import Code, describe, parameters_of
 from trainables.families.base import Context
 from trainables.families.image_network import ImageFamily, ImageSettings
 from trainables.families.inputs import Inputs, raw_signals
 
-_families: dict[str, "Own"] = {}
+_families: dict[str, Own] = {}
 
 
-def own_family(code: Code) -> "Own":
+def own_family(code: Code) -> Own:
     return _families.get(code.version) or _families.setdefault(code.version, Own(code))
 
 
@@ -33,7 +34,7 @@ class Own(ImageFamily[ImageSettings]):
 
     def __init__(self, code: Code) -> None:
         self.code, self.name, self.build = code, code.name, code.load()
-        parameters = list(inspect.signature(self.build).parameters.values())
+        parameters = list(parameters_of(self.build).values())
         self.own = [p for p in parameters[2:] if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
         if len(parameters) < 2 or any(p.default is p.empty for p in self.own):
             raise InputError(
@@ -79,7 +80,8 @@ class Own(ImageFamily[ImageSettings]):
     def _type(self, parameter: inspect.Parameter) -> Any:
         default = parameter.default
         guessed = type(default) if isinstance(default, bool | int | float | str) else Any
-        return typing.get_type_hints(self.build).get(parameter.name, guessed)
+        hint = typing.get_type_hints(self.build, format=Format.FORWARDREF).get(parameter.name)
+        return guessed if hint is None or isinstance(hint, typing.ForwardRef) else hint
 
 
 def _is_json(value: object) -> bool:

@@ -298,7 +298,7 @@ def _train(
     fold: Fold,
     curves: dict[str, list[float]],
     deadline: float,
-) -> Generator[float, None, None]:
+) -> Generator[float]:
     beats, began, done_before = iter(training), time.monotonic(), training.done / training.total
     while not keeper.has_given_up:
         training.rate_share = keeper.rate_share
