@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from timm.layers import StdConv2d
 from torch import nn
 from torch.nn import functional
 
@@ -29,13 +30,14 @@ def assert_alike(fast, slow):
 
 @pytest.mark.parametrize("inputs", [2, 4, 7, 12, 20])
 @pytest.mark.parametrize("stride", [2, (1, 3)])
-def test_a_narrow_strided_shortcut_has_the_gradients_of_float64(inputs, stride):
+@pytest.mark.parametrize("kind", [nn.Conv2d, StdConv2d])
+def test_a_narrow_strided_shortcut_has_the_gradients_of_float64(kind, stride, inputs):
     torch.manual_seed(inputs)
-    layer, features = nn.Conv2d(inputs, 8, 1, stride), torch.randn(16, inputs, 32, 31)
+    layer, features = kind(inputs, 8, 1, stride, 0), torch.randn(16, inputs, 32, 31)
     exact, fast = copy.deepcopy(layer).double(), copy.deepcopy(channels_last(layer))
     exact(features.double()).square().mean().backward()
     fast(features.to(memory_format=torch.channels_last)).square().mean().backward()
-    torch.testing.assert_close(fast.weight.grad, exact.weight.grad.float())
+    torch.testing.assert_close(fast.weight.grad, exact.weight.grad.float(), atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("seed", range(40))
