@@ -149,7 +149,17 @@ class Proposer:
         """Only once every point has been tried, since another backbone may add more."""
         if not self._planner.is_on or self._samplers[space.name].has_more():
             return None
+        # It may take all the time that is left, and scouts do not blend.
+        waiting = filter(self._awaits_member, self._search.spaces)
+        if any(record.is_scout for other in waiting for record in self._trials[other.name]):
+            return None
         return self._promoter.enlargement_of(space, number)
+
+    def _awaits_member(self, space: Space) -> bool:
+        """Whether the blend has use for its networks, and none has been promoted yet."""
+        trials = self._trials[space.name]
+        is_first = any(r.sound_seconds for r in trials) and all(r.parent is None for r in trials)
+        return is_first and self.weight_of(space.name) > _SOME_WEIGHT
 
     def _explores(self, space: Space) -> bool:
         """A space that has nothing to promote, and nothing on its way, has no choice."""
@@ -191,8 +201,7 @@ class Proposer:
             return True, False, 0
         weight = self.weight_of(space.name)
         promotes, planner = not self._explores(space), self._planner
-        is_due = promotes and all(record.parent is None for record in trials)
-        is_due &= any(record.sound_seconds for record in trials)
+        is_due = promotes and self._awaits_member(space)
         ended = [record.wall_seconds for record in trials if record.state != "unfinished"]
         usual = statistics.fmean(ended) if ended else 1.0
         if math.isinf(space.size) and len(ended) < _TRIALS_TO_JUDGE and not promotes:
@@ -203,4 +212,4 @@ class Proposer:
         )
         is_long = promotes or self._enlargement(space)
         seconds += planner.member_seconds(space) * planner.n_folds if is_long else usual
-        return False, is_due and weight > _SOME_WEIGHT, (weight + _SOME_WEIGHT) / (seconds or 1e-9)
+        return False, is_due, (weight + _SOME_WEIGHT) / (seconds or 1e-9)

@@ -10,11 +10,14 @@ from scipy.special import softmax
 from ensembling.table import Task, Truth
 from platform.contributions import Contributions
 from platform.planning import folds_to_run
+from platform.proposing import Proposer
 from platform.racing import is_hopeless
 from platform.slots import Slots
 from tests.samples import prepared, quick, run_here, search_here, spec
 from trainables import timing
+from trainables.data.layout import Layout
 from trainables.families import frozen
+from trainables.families.base import Context
 from trainables.families.rounds import NetworkStage
 from trainables.loop import DivergedError
 from trainables.messages import Report
@@ -132,10 +135,7 @@ def test_a_default_that_cannot_end_in_time_waits_for_a_larger_budget(
     assert (later.can_blend, later.resolved["size"]) == (True, 128)
 
 
-@pytest.mark.parametrize("is_of_use", [True, False])
-def test_features_that_the_blend_uses_are_enlarged_with_the_time_left(
-    world, images, tmp_path, monkeypatch, is_of_use
-):
+def with_features(world, images, monkeypatch, is_of_use=True, budget=300):
     def extract(stage, fold, past):
         world.now += 0.3 * 72 * (stage.size / 128) ** 2 * stage.settings.most_views
         yield 1
@@ -144,11 +144,18 @@ def test_features_that_the_blend_uses_are_enlarged_with_the_time_left(
 
     monkeypatch.setattr(frozen._Costs, "_time_a_row", lambda *_: 0.3)
     monkeypatch.setattr(frozen.Features, "fit", extract)
-    world.skill = lambda settings: 0.3 if is_of_use else 20
-    tree = open_ended(images, 300)
+    tree = open_ended(images, budget)
     space = quick("frozen", augment={"symmetry": "dihedral"})
     tree["families"]["frozen"] = space | {"size": "auto", "tta": "auto", "l2": [0.1, 10]}
-    driver = search_here(tree, tmp_path)
+    return tree
+
+
+@pytest.mark.parametrize("is_of_use", [True, False])
+def test_features_that_the_blend_uses_are_enlarged_with_the_time_left(
+    world, images, tmp_path, monkeypatch, is_of_use
+):
+    world.skill = lambda settings: 0.3 if is_of_use else 20
+    driver = search_here(with_features(world, images, monkeypatch, is_of_use), tmp_path)
     larger = [record for record in members_of(driver) if record.space == "frozen"]
     assert bool(larger) == is_of_use
     for record in larger:
@@ -156,6 +163,29 @@ def test_features_that_the_blend_uses_are_enlarged_with_the_time_left(
         assert record.choices["tta"] == record.resolved["tta"] > parent.resolved["tta"]
         assert (record.state, record.resolved["l2"]) == ("complete", parent.resolved["l2"])
     assert world.now == pytest.approx(300, rel=0.1)
+
+
+def test_features_are_not_enlarged_before_scouts_of_use_have_a_member(
+    world, images, tmp_path, monkeypatch
+):
+    def weight_of(proposer, space):
+        return 0.89 if space == "frozen" else 0.11
+
+    monkeypatch.setattr(Proposer, "weight_of", weight_of)
+    world.skill = lambda settings: 0.3
+    tree = with_features(world, images, monkeypatch, budget=600)
+    first, *later = members_of(search_here(tree, tmp_path))
+    assert first.space == "plain_cnn"
+    assert "frozen" in {record.space for record in later}
+
+
+def test_features_from_a_gpu_do_not_shrink_to_what_the_driver_would_take():
+    context = Context(Layout(kind="image", shape=(3, 128, 128)), Task("binary", "y", ("a", "b")))
+    asked = frozen.FrozenSettings(tta="auto", augment={"symmetry": "dihedral"})
+    resolved = asked.model_copy(update={"size": 160, "tta": 4})
+    assert frozen.Frozen().enlarged(asked, resolved, context, time=1.5) is None
+    larger = frozen.Frozen().enlarged(asked, resolved, context, time=2)
+    assert (larger.size, larger.tta) == (160, 8)
 
 
 def test_a_default_that_was_put_off_runs_if_all_else_fails(images, tmp_path, monkeypatch):

@@ -132,9 +132,10 @@ class Frozen(Family[FrozenSettings]):
     def enlarged(
         self, asked: FrozenSettings, resolved: FrozenSettings, context: Context, time: float
     ) -> FrozenSettings | None:
-        pixels = int(resolved.size) ** 2 * resolved.most_views
-        for side, views in reversed(_ladder(asked, context)):
-            if pixels < side**2 * views <= time * pixels:
+        reached = int(resolved.size)  # On a GPU, it may be more than the driver's CPU would take.
+        pixels = reached**2 * resolved.most_views
+        for side, views in reversed(_ladder(asked, context, reached)):
+            if side >= reached and pixels < side**2 * views <= time * pixels:
                 return resolved.model_copy(update={"size": side, "tta": views})
         return None
 
@@ -215,10 +216,10 @@ class Features(Stage):
         return Fitted(found, saved_weights(model), {}, speed)
 
 
-def _ladder(settings: FrozenSettings, context: Context) -> list[tuple[int, int]]:
+def _ladder(settings: FrozenSettings, context: Context, reached: int = 0) -> list[tuple[int, int]]:
     """Ever dearer sides and views. First it reaches the picture's own detail, then each in turn."""
     stored = context.layout.shape[-1] if context.layout.kind == "image" else 0
-    most = max(stored, picture_size("auto", context.layout, Frozen.auto_sizes))
+    most = max(stored, reached, picture_size("auto", context.layout, Frozen.auto_sizes))
     sides = [side for side in _SIDES[settings.has_patches :] if side <= most]
     sides = sides if settings.size == "auto" else [settings.size]
     views = [2**power for power in range(settings.most_views.bit_length())]
