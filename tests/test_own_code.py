@@ -20,7 +20,9 @@ from torch import nn
 from sizes import HIDDEN
 
 # Only a type checker knows these names.
-def build(shape: Shape, outputs, hidden: Width = HIDDEN, dropout=0.5, flatten=nn.Flatten) -> Net:
+def build(
+    shape: Shape, outputs, hidden: Width = HIDDEN, dropout: Share | None = 0.5, flatten=nn.Flatten
+):
     layers = flatten(), nn.LazyLinear(hidden), nn.Dropout(dropout), nn.Linear(hidden, outputs)
     return nn.Sequential(*layers)
 """

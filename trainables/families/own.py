@@ -7,7 +7,7 @@ from annotationlib import Format
 from typing import Any, ClassVar
 
 import torch
-from pydantic import create_model
+from pydantic import TypeAdapter, create_model
 from torch import nn
 
 from ensembling.errors import InputError
@@ -81,7 +81,7 @@ class Own(ImageFamily[ImageSettings]):
         default = parameter.default
         guessed = type(default) if isinstance(default, bool | int | float | str) else Any
         hint = typing.get_type_hints(self.build, format=Format.FORWARDREF).get(parameter.name)
-        return guessed if hint is None or isinstance(hint, typing.ForwardRef) else hint
+        return hint if hint is not None and TypeAdapter(hint).pydantic_complete else guessed
 
 
 def _is_json(value: object) -> bool:
