@@ -107,7 +107,7 @@ def targets(results):
 
 
 def plot(results):
-    figure = Figure(figsize=(10, 6), layout="constrained")
+    figure = Figure(figsize=(12, 7), layout="constrained")
     panels = dict(zip(METRICS, figure.subplots(2, 3).flat, strict=True))
     marks = dict(zip(NAMES, ("o-", "s", "^", "D"), strict=True))
     fills = dict(zip(sorted(set(results.machine)), ("full", "none", "left", "top"), strict=False))
