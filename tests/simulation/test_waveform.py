@@ -43,14 +43,8 @@ def match(first, second):
 
 def test_matches_lalsuite_over_the_sampled_range():
     masses, spins = corners_and_draws()
-    matches = list(
-        map(
-            match,
-            our_spectra(masses, spins),
-            map(lal_spectrum, masses, spins, strict=True),
-            strict=True,
-        )
-    )
+    theirs = map(lal_spectrum, masses, spins, strict=True)
+    matches = list(map(match, our_spectra(masses, spins), theirs, strict=True))
     print(f"match: lowest {min(matches):.6f}, median {np.median(matches):.6f}")
     assert min(matches) > 0.999
 
