@@ -14,7 +14,7 @@ from ensembling.metrics import METRICS
 from ensembling.storage import write_text
 from platform import results
 from platform.budget import Budget
-from platform.jobs import job_for, teachers_of
+from platform.jobs import job_for
 from platform.nodes import NodeLostError
 from platform.placing import Placing, has_room
 from platform.planning import Planner
@@ -23,6 +23,7 @@ from platform.racing import falls_behind, is_hopeless
 from platform.records import TrialRecord, ranked
 from platform.slots import Slots
 from platform.spec import Search
+from platform.teaching import defaults_of
 from platform.weights import WeightCap, has_weights
 from platform.workspace import Workspace
 from trainables.data.dataset import ALL_ROWS
@@ -110,7 +111,7 @@ class Driver:
         record = self._waiting.popleft()
         if not record.folds and self.search.wants_teachers(record):
             spaces = [one for one in self.search.spaces if one.name not in self.planner.put_off]
-            record.teachers = teachers_of(spaces, self.records)
+            record.teachers = defaults_of(spaces, self.records)
         is_refit = record.can_blend
         first, last = len(record.folds), self._last_fold(record)
         folds = [ALL_ROWS] if is_refit else range(first, last if first < last else self.n_folds)

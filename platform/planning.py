@@ -212,6 +212,9 @@ class Planner:
     def trials_of(self, space: str) -> list[TrialRecord]:
         return [record for record in self._records if record.space == space]
 
+    def is_whole(self, record: TrialRecord) -> bool:
+        return record.can_blend and len(record.folds) >= self.n_folds
+
     def _size_up(self, record: TrialRecord, seconds: float, sound: float, is_cut: bool) -> None:
         """Both times are for a fold."""
         record.sound_seconds, self._expected[record.number] = sound, seconds

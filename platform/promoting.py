@@ -27,8 +27,8 @@ class Promoter:
     planner: Planner
     contributions: Contributions
     records: Sequence[TrialRecord]
-    test_share: float
-    """The test rows, for each training row."""
+    unlabelled: float
+    """The test and out-of-fold rows, for each row that a fold trains on."""
 
     def _parents(self, space: Space, own: list[TrialRecord]) -> list[TrialRecord]:
         """The trials that could be trained again, the most promising first."""
@@ -51,7 +51,7 @@ class Promoter:
         parent = next(filter(space.holds, self._parents(space, own)), None)
         # Scouts alone would leave the other folds without a model.
         coming = (r for r in self.records if r is not self.planner.put_off.get(r.space))
-        is_needed = not any(self._is_whole(r) or r.state == "unfinished" for r in coming)
+        is_needed = not any(self.planner.is_whole(r) or r.state == "unfinished" for r in coming)
         if parent is None:
             return None
         least = min(parent.folds[0].seconds, _LEAST_OF_SOUND * (parent.sound_seconds or 0))
@@ -68,7 +68,7 @@ class Promoter:
         """The blend's heaviest trial that the time left would give more pixels or views."""
         own, weights = self.planner.trials_of(space.name), self.contributions.weights
         spent = {record.parent for record in own}
-        used = (r for r in own if r.number in weights.keys() - spent and self._is_whole(r))
+        used = (r for r in own if r.number in weights.keys() - spent and self.planner.is_whole(r))
         for parent in sorted(filter(space.holds, used), key=lambda r: -weights[r.number]):
             resolved = space.family.settings.model_validate(parent.resolved)
             time = self.planner.seconds_to_spend / max(parent.seconds, 1e-9)
@@ -83,21 +83,12 @@ class Promoter:
         taught = {record.parent for record in own}
         members = [r for r in own if r.parent is not None]
         members = members or [r for r in own if r.is_default and not r.is_scout]
-        for parent in (r for r in members if r.number not in taught and self._is_whole(r)):
+        for parent in (r for r in members if r.number not in taught and self.planner.is_whole(r)):
             time = self.planner.member_seconds(space) / parent.folds[0].seconds
             resolved = space.family.settings.model_validate(parent.resolved)
-            if settings := space.family.as_student(resolved, time, self.test_share):
-                student = _child(parent, number, settings)
-                # No score chooses a default, so no fold's labels choose a teacher.
-                defaults = (r for r in self.records if r.is_default and not r.is_scout)
-                student.teachers = [
-                    (one.family, one.resolved or {}) for one in defaults if self._is_whole(one)
-                ]
-                return student
+            if settings := space.family.as_student(resolved, time, self.unlabelled):
+                return _child(parent, number, settings)
         return None
-
-    def _is_whole(self, record: TrialRecord) -> bool:
-        return record.can_blend and len(record.folds) >= self.planner.n_folds
 
 
 def _child(

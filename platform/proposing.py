@@ -17,8 +17,9 @@ from platform.sampling import Sampler
 from platform.space import Space
 from platform.space_parsing import unused_settings
 from platform.spec import Search
+from platform.teaching import appoint_teachers
 from platform.workspace import Workspace
-from trainables.data.dataset import read_layout
+from trainables.data.dataset import Sizes, read_layout
 from trainables.families.base import Context
 from trainables.units import Unit
 
@@ -53,9 +54,11 @@ class Proposer:
                 self._trials[record.space].append(record)
             if record.folds:
                 self.weigh(record)
-        test_share = 0 if problem.test_ids is None else len(problem.test_ids) / len(problem.train)
+        n_test = 0 if problem.test_ids is None else len(problem.test_ids)
+        sizes = Sizes.of(workspace.n_folds, len(problem.train), 0, n_test, 0)
+        unlabelled = (sizes.test + sizes.oof) / sizes.train
         self._promoter = Promoter(
-            search, self._context, planner, self.contributions, records, test_share
+            search, self._context, planner, self.contributions, records, unlabelled
         )
         self._sign = METRICS[problem.metric].sign
         # With the old seed, a resumed search would draw its old points again.
@@ -83,6 +86,11 @@ class Proposer:
             if record := self._enlargement(space, number) or make(space, number):
                 settings = space.family.settings.model_validate(record.given or record.settings)
                 record.unused = unused_settings(settings, self._context.layout.kind)
+                if space.family.wants_teachers(settings) and not self._search.wants_teachers(
+                    record
+                ):
+                    whole = [r for r in self._records if self._planner.is_whole(r)]
+                    appoint_teachers(self._workspace, record, whole, self._planner.n_folds)
                 self._records.append(record)
                 self._trials[space.name].append(record)
                 # If this fails the trial will too, and be recorded, as its weights are missing.

@@ -61,6 +61,10 @@ class TrialRecord(BaseModel):
     """The pieces that a batch has been split into since memory last ran out."""
     teachers: list[tuple[str, dict[str, Any]]] = Field(default_factory=list)
     """The family and settings of the models that give it pseudo-labels, besides itself."""
+    teacher_weights: dict[int, list[float]] = Field(default_factory=dict)
+    """By fold: its own weight, and then its teachers'. Without any, they count equally."""
+    teacher_units: dict[int, list[str]] = Field(default_factory=dict)
+    """By fold: each teacher's last unit, if they had all run it when they were chosen."""
     replaces: int | None = None
     """The trial of which it is a new training, because that one's weights are gone."""
 

@@ -103,7 +103,7 @@ def every_phase(folder, kind="signal"):
         "mixup": 0.4,
         "hard_positives": 1,
         "best_epoch": {"by": "auc", "share": 0.2},
-        "pseudo_label": {"rounds": 1, "teacher": "ensemble", "unsure": [0.49, 0.51]},
+        "pseudo_label": {"rounds": 1, "teacher": "ensemble", "oof": True, "unsure": [0.49, 0.51]},
         "rank_loss": {"epochs": 1},
     }
     pretraining = {"pretraining": {"epochs": 1, "signals": tones(folder)}}

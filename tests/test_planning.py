@@ -274,6 +274,20 @@ def test_the_last_member_learns_from_the_test_rows_only_if_asked(world, images, 
         assert [fold.units[0] for fold in student.folds] == [f.units[0] for f in parent.folds]
 
 
+def test_a_student_is_taught_by_what_the_blend_uses_on_the_rows_that_score_it_too(
+    world, images, tmp_path
+):
+    world.skill = lambda settings: 4 if settings.leak == 0.1 else 0.3
+    tree = open_ended(images, 600, learn_from_test=True)
+    tree["families"]["poor"] = quick("plain_cnn", leak=0.2) | {"family": "plain_cnn"}
+    records = search_here(tree, tmp_path).records
+    assert any(r.space == "poor" and r.is_default and r.state == "complete" for r in records)
+    student = next(r for r in records if r.resolved["pseudo_label"]["rounds"])
+    assert student.resolved["pseudo_label"]["oof"]
+    assert set(student.teacher_weights) == {-1, 0, 1, 2}
+    assert all(settings["leak"] == 0.1 for _, settings in student.teachers)
+
+
 @pytest.mark.parametrize("budget", [100, 140, 300])
 def test_a_tight_budget_leaves_time_for_a_student(world, images, tmp_path, budget):
     driver = search_here(open_ended(images, budget, learn_from_test=True), tmp_path)

@@ -25,6 +25,10 @@ _WORTH_SAVING_SECONDS = 5.0
 class Chain(NamedTuple):
     family: str
     stages: Sequence[Stage]
+    weight: float = 1.0
+    """Of its scores in a student's pseudo-labels."""
+    stored: str | None = None
+    """A teacher's last unit, if it is known. Its predictions will do, even without weights."""
 
 
 @dataclass(frozen=True)
@@ -47,32 +51,38 @@ class Trainer:
         `deadline` is the fold's, by `time.monotonic()`.
         """
         for at, stage in enumerate(chain.stages):
-            taught_by: dict[str, Unit] = {}
-            for teacher in teachers if stage.wants_teachers else ():
-                theirs: list[Unit] = []
-                try:
-                    with closing(self.run(teacher, (), fold, theirs)) as training:
-                        yield from (0.0 for _ in training)
-                except DivergedError:
-                    continue  # It has nothing to teach, which is no fault of the student's.
-                if all(theirs[-1].key != unit.key for unit in units):
-                    taught_by[theirs[-1].key] = theirs[-1]
+            taught_by = {unit.key: chain.weight for unit in units[-1:]}
+            for teacher in (one for one in teachers if one.weight and stage.wants_teachers):
+                # One that diverges has nothing to teach, which is no fault of the student's.
+                with suppress(DivergedError):
+                    last = yield from self._last_unit(teacher, fold)
+                    if all(last.key != unit.key for unit in units):
+                        taught_by[last.key] = teacher.weight
             key = digest(
                 fold.data_key,
                 None if stage.is_shared else fold.number,
                 chain.family,
                 stage.identity(),
-                [*(unit.key for unit in units), *taught_by],
+                [unit.key for unit in units],
+                taught_by if stage.wants_teachers else None,
                 team.size(),
                 code_version(),
             )
             share = stage.cost / sum(later.cost for later in chain.stages[at:])
             seconds = share * (deadline - time.monotonic())
-            given = partial(
-                Past, units, [*taught_by.values()], watched=self.watched, seconds=seconds
-            )
+            weighted = [(Unit(self.home.units, one), weight) for one, weight in taught_by.items()]
+            given = partial(Past, units, weighted, watched=self.watched, seconds=seconds)
             unit = yield from self._find_or_train(key, stage, fold, given)
             units.append(unit)
+
+    def _last_unit(self, teacher: Chain, fold: Fold) -> Generator[float, None, Unit]:
+        if teacher.stored:
+            self.home.bring((unit := Unit(self.home.units, teacher.stored)).folder)
+            return unit
+        units: list[Unit] = []
+        with closing(self.run(teacher, (), fold, units)) as training:
+            yield from (0.0 for _ in training)
+        return units[-1]
 
     def _find_or_train(
         self, key: str, stage: Stage, fold: Fold, past: Callable[[Checkpoint], Past]

@@ -42,6 +42,8 @@ class Job(Recipe):
     """A trial, or what is left of one. Its paths are the driver's."""
 
     teachers: list[Recipe] = []
+    teacher_weights: dict[int, list[float]] = {}
+    teacher_units: dict[int, list[str]] = {}
     folds: list[int]
     allowance: Allowance = Allowance()
     wants_cost: bool = False

@@ -78,6 +78,12 @@ class PseudoLabel(Settings):
         "space's default trial.",
         json_schema_extra=only_with("pseudo_label.rounds"),
     )
+    oof: bool = Field(
+        False,
+        description="Treat the fold's out-of-fold rows as test rows too, so that their score shows "
+        "what a round does for the rows that it labels.",
+        json_schema_extra=only_with("pseudo_label.rounds"),
+    )
     labels: Literal["soft", "hard"] = Field(
         "soft",
         description="The teacher's scores, or its classes without the `unsure` rows.",

@@ -14,7 +14,7 @@ import torch
 
 from trainables import memory, team
 from trainables.chain import Chain, Trainer
-from trainables.data.dataset import Dataset
+from trainables.data.dataset import ALL_ROWS, Dataset
 from trainables.families import family_named
 from trainables.families.base import Context
 from trainables.home import Home, OtherVersionError
@@ -115,8 +115,8 @@ def _run_trial(job: Job, home: Home) -> Generator[Report]:
 
     # A teacher teaches what it knows before it would need teachers itself.
     teachers = [
-        Chain(name, [*takewhile(lambda stage: not stage.wants_teachers, stages)])
-        for _, (name, stages), _ in others
+        Chain(one.family, [*takewhile(lambda stage: not stage.wants_teachers, one.stages)])
+        for _, one, _ in others
     ]
     trainer, spent = Trainer(home, job.checkpoint_seconds), 0.0
     total = sum(stage.cost * (1 if stage.is_shared else len(job.folds)) for stage in chain.stages)
@@ -125,9 +125,8 @@ def _run_trial(job: Job, home: Home) -> Generator[Report]:
         costs = [stage.cost * (is_first or not stage.is_shared) for stage in chain.stages]
         left = (job.deadline or math.inf) - time.time()
         deadline = time.monotonic() + left / (len(job.folds) - job.folds.index(number))
-        with closing(
-            trainer.run(chain, teachers, dataset.fold(number), units, deadline)
-        ) as training:
+        own, *theirs = _in_fold(job, number, chain, *teachers)
+        with closing(trainer.run(own, theirs, dataset.fold(number), units, deadline)) as training:
             n_epochs, watched = 0, None
             for done in training:
                 in_fold = sum(costs[: len(units)]) + done * costs[len(units)]
@@ -141,3 +140,14 @@ def _run_trial(job: Job, home: Home) -> Generator[Report]:
             fold_units=[unit.key for unit in units],
             gpu_share_needed=memory.gpu_share_needed(),
         )
+
+
+def _in_fold(job: Job, fold: int, *chains: Chain) -> list[Chain]:
+    """The trial's chain and its teachers', with their part in this fold's pseudo-labels."""
+    usual = job.teacher_weights.get(ALL_ROWS, [1.0] * len(chains))
+    weights, stored = job.teacher_weights.get(fold, usual), [None, *job.teacher_units.get(fold, [])]
+    stored += [None] * (len(chains) - len(stored))
+    return [
+        chain._replace(weight=weight, stored=key)
+        for chain, weight, key in zip(chains, weights, stored, strict=True)
+    ]

@@ -35,8 +35,8 @@ class Past:
     """What a stage can build on. All of it belongs to the same fold."""
 
     earlier: Sequence[Unit]
-    teachers: Sequence[Unit]
-    """The last units of other families' default trials, for a stage that `wants_teachers`."""
+    teachers: Sequence[tuple[Unit, float]]
+    """With their weights: the latest of those, and others' for a stage that `wants_teachers`."""
     checkpoint: Checkpoint
     watched: list[float] = field(default_factory=list)
     """A stage may keep its validation curve here, for the driver to stop a hopeless trial."""
@@ -125,10 +125,10 @@ class Family[S: Settings](ABC):
     def reseeded(self, settings: S, step: int) -> S:
         return settings
 
-    def as_student(self, resolved: S, time: float, test_share: float) -> S | None:
+    def as_student(self, resolved: S, time: float, unlabelled: float) -> S | None:
         """With a round of the ensemble's pseudo-labels, if a useful one fits in `time`.
 
-        `time` is a part of what training took, and `test_share` of the training rows.
+        `time` is a part of what training took, and `unlabelled` of a fold's training rows.
         """
         return None
 

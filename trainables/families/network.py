@@ -152,13 +152,13 @@ class NetworkFamily[N: NetworkSettings](Family[N]):
     def reseeded(self, settings: N, step: int) -> N:
         return settings.model_copy(update={"seed": settings.seed + step})
 
-    def as_student(self, resolved: N, time: float, test_share: float) -> N | None:
+    def as_student(self, resolved: N, time: float, unlabelled: float) -> N | None:
         pseudo = resolved.pseudo_label
-        length = min(1.0, round(time / (1 + min(pseudo.share, test_share)), 2))
+        length = min(1.0, round(time / (1 + min(pseudo.share, unlabelled)), 2))
         if pseudo.rounds or length < _SHORTEST_ROUND:
             return None
-        taught = pseudo.model_copy(update={"rounds": 1, "teacher": "ensemble", "length": length})
-        return resolved.model_copy(update={"pseudo_label": taught})
+        taught = {"rounds": 1, "teacher": "ensemble", "oof": True, "length": length}
+        return resolved.model_copy(update={"pseudo_label": pseudo.model_copy(update=taught)})
 
     def _sound_epochs(self, sizes: Sizes) -> int:
         most = round(_SOUND_SHARE * self.most_epochs)
@@ -227,7 +227,8 @@ class NetworkFamily[N: NetworkSettings](Family[N]):
         """Up to the end of training on the labels alone, and of all stages."""
         pseudo, before, after = settings.pseudo_label, settings.pretraining, settings.rank_loss
         epoch = sizes.train * expected_growth(settings.sampling) + FORWARD_SHARE * sizes.watched
-        with_test = epoch + (n_drawn(settings, sizes.train, sizes.test) if pseudo.rounds else 0)
+        unlabelled = sizes.test + pseudo.oof * sizes.oof
+        with_test = epoch + (n_drawn(settings, sizes.train, unlabelled) if pseudo.rounds else 0)
         predicting = FORWARD_SHARE * settings.tta * sizes.predicted
         earlier, pairs = settings.earlier_phases().values(), settings.pairs
         once = (before.epochs + sum(_worth(phase, settings) for phase in earlier)) * epoch

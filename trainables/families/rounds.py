@@ -47,9 +47,9 @@ _AFTER_PRETRAINING = {
 }
 
 
-def n_drawn(settings: NetworkSettings, n_train: int, n_test: int) -> int:
-    """The test rows in each epoch of a pseudo-label round."""
-    return min(n_test, math.ceil(settings.pseudo_label.share * n_train))
+def n_drawn(settings: NetworkSettings, n_train: int, n_unlabelled: int) -> int:
+    """The rows with pseudo-labels in each epoch of a round."""
+    return min(n_unlabelled, math.ceil(settings.pseudo_label.share * n_train))
 
 
 def wants_teachers(settings: NetworkSettings) -> bool:
@@ -167,13 +167,17 @@ class NetworkStage(Stage):
         rows, wanted = fold.train_rows, model.target.encode(fold.train_labels)
         n_labelled = len(rows)
         if pseudo_labels is not None:
-            teachers, test = [past.earlier[-1], *past.teachers], fold.to_predict["test"]
-            scores = torch.from_numpy(np.mean([t.predictions("test") for t in teachers], axis=0))
+            has_oof = self.settings.pseudo_label.oof and "oof" in fold.to_predict
+            parts = ("test", "oof") if has_oof else ("test",)
+            unlabelled = np.concatenate([fold.to_predict[part] for part in parts])
+            teachers, shares = zip(*past.teachers, strict=True)
+            each = [np.concatenate([one.predictions(part) for part in parts]) for one in teachers]
+            scores = torch.from_numpy(np.average(each, axis=0, weights=shares)).float()
             if pseudo_labels == "hard":
                 assert isinstance(model.target, Classes)
                 scores, is_sure = model.target.harden(scores, *self.settings.pseudo_label.unsure)
-                scores, test = scores[is_sure], test[is_sure.numpy()]
-            rows, wanted = np.concatenate([rows, test]), torch.cat([wanted, scores])
+                scores, unlabelled = scores[is_sure], unlabelled[is_sure.numpy()]
+            rows, wanted = np.concatenate([rows, unlabelled]), torch.cat([wanted, scores])
         weights = torch.ones(len(rows))
         weights[:n_labelled] = torch.from_numpy(fold.train_weights)
         wanted, weights = wanted.to(team.device()), weights.to(team.device())
