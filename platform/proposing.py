@@ -164,10 +164,15 @@ class Proposer:
         return self._promoter.enlargement_of(space, number)
 
     def _awaits_member(self, space: Space) -> bool:
-        """Whether the blend has use for its networks, and none has been promoted yet."""
-        trials = self._trials[space.name]
-        is_first = any(r.sound_seconds for r in trials) and all(r.parent is None for r in trials)
-        return is_first and self.weight_of(space.name) > _SOME_WEIGHT
+        """Whether the blend may have use for its networks, and none has been promoted yet."""
+        trials, used = self._trials[space.name], self.contributions.weights
+        if not any(r.sound_seconds for r in trials) or any(r.parent is not None for r in trials):
+            return False
+        # Very short scouts tell which family learns early, and not which one ends best.
+        is_untried = self._planner.is_starved(space) and all(
+            record.is_scout for record in self._records if record.number in used
+        )
+        return is_untried or self.weight_of(space.name) > _SOME_WEIGHT
 
     def _explores(self, space: Space) -> bool:
         """A space that has nothing to promote, and nothing on its way, has no choice."""

@@ -295,6 +295,16 @@ def test_a_tight_budget_leaves_time_for_a_student(world, images, tmp_path, budge
     assert abs(driver.budget.left) < 0.1 * budget
 
 
+def test_one_very_short_scout_does_not_rule_out_another_space(world, images, tmp_path):
+    world.skill = lambda settings: 4 if settings.leak == 0.1 else 0.3
+    tree = open_ended(images, 120)
+    tree["families"]["slow"] = tree["families"]["plain_cnn"] | {"family": "plain_cnn", "leak": 0.2}
+    driver = search_here(tree, tmp_path, until=lambda d: sum(r.can_blend for r in d.records) == 2)
+    for _ in range(2):
+        driver.next_job(Slots(count=2, most=2))
+    assert [(r.space, r.parent) for r in driver.records[2:]] == [("plain_cnn", 0), ("slow", 1)]
+
+
 def test_the_space_that_the_blend_uses_gets_the_time(world, images, tmp_path):
     world.skill = lambda settings: 4 if settings.leak == 0.1 else 0.3
     tree = open_ended(images, 900)
